@@ -1,0 +1,29 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The harness itself, against the kernel's C module."""
+
+import os
+
+import pytest
+
+from harness import DeadlineError, GuestError
+
+
+@pytest.mark.parametrize("provider", ["rxe", "siw"])
+def test_c_module_carries_a_file(pair, provider):
+    mount = pair.configure("c", "c", provider).mount()
+    data = os.urandom(300_000)
+    pair.client.write(f"{mount}/file", data)
+    assert pair.server.read_bytes("/export/file") == data
+    assert mount.xprt().read_chunks > 0
+
+
+def test_failures_are_noticed(pair):
+    guest = pair.client
+    with pytest.raises(GuestError, match="exit status 3"):
+        guest.run("exit 3")
+    with pytest.raises(DeadlineError):
+        guest.run("sleep 100", timeout=0.2)
+    guest.write("/dev/kmsg", "<4>WARNING: a drill\n")
+    with pytest.raises(GuestError, match="a drill"):
+        pair.check_consoles()
+    guest.console.allow("a drill")

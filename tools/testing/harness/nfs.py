@@ -1,0 +1,192 @@
+# SPDX-License-Identifier: GPL-2.0
+"""nfsd and NFS mounts in a guest."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .agent import GuestError
+from .machine import Machine
+
+EXPORT = "/export"
+PORT = 20049
+
+START_DAEMONS = f"""
+[ -d /sys/module/nfsd ] || modprobe nfsd
+mkdir -p {EXPORT} /run/rpc_pipefs /run/rpcbind /var/lib/nfs/nfsdcld
+mount -t tmpfs -o size=75% export {EXPORT}
+mount -t tmpfs cld /var/lib/nfs/nfsdcld
+mount -t nfsd nfsd /proc/fs/nfsd
+mount -t rpc_pipefs rpc_pipefs /run/rpc_pipefs
+rpcbind
+nfsdcld
+exportfs -o rw,insecure,no_root_squash,no_subtree_check,fsid=0 '*:{EXPORT}'
+rpc.mountd --foreground >/dev/null 2>&1 </dev/null &
+echo $! >/run/mountd.pid
+until rpcinfo -t 127.0.0.1 mountd 3 >/dev/null 2>&1; do sleep 0.1; done
+"""
+
+
+class Nfsd:
+    """A guest's NFS server. It exports a tmpfs, /export, to anyone."""
+
+    def __init__(self, guest: Machine) -> None:
+        self._guest = guest
+        self._prepared = False
+
+    def prepare(self, block_size: int = 1 << 20, lease: int = 90) -> None:
+        """Does everything but add listeners and start threads."""
+        if not self._prepared:
+            self._guest.run(START_DAEMONS, 120)
+            self._prepared = True
+        settings = {"max_block_size": block_size, "nfsv4leasetime": lease, "nfsv4gracetime": 10}
+        for name, value in settings.items():
+            self._guest.write(f"/proc/fs/nfsd/{name}", f"{value}\n")
+
+    def start(
+        self, *, threads: int = 8, block_size: int = 1 << 20, lease: int = 90, grace: bool = False
+    ) -> None:
+        """Listens on RDMA and TCP. With `grace`, clients get up to 10 s to reclaim state."""
+        self.prepare(block_size, lease)
+        self._guest.run(f"rpc.nfsd --rdma={PORT} {threads}")
+        if f"rdma {PORT}" not in self.listeners():
+            raise GuestError(f"nfsd does not listen on RDMA: {self.listeners()}")
+        if not grace:
+            self.end_grace()
+
+    def end_grace(self) -> None:
+        self._guest.write("/proc/fs/lockd/nlm_end_grace", "Y\n")
+        path = "/proc/fs/nfsd/v4_end_grace"
+        if self._guest.read(path) != "Y\n":
+            self._guest.write(path, "Y\n")
+            self._guest.wait_until(lambda: self._guest.read(path) == "Y\n", "the end of grace")
+
+    def stop(self, timeout: float = 60) -> None:
+        if self._prepared:
+            self._guest.write("/proc/fs/nfsd/threads", "0\n", timeout)
+
+    def restart(self) -> None:
+        self.stop()
+        self.start(grace=True)
+
+    def listeners(self) -> list[str]:
+        return self._guest.read("/proc/fs/nfsd/portlist").splitlines()
+
+    def empty_export(self) -> None:
+        if self._prepared:
+            self._guest.run(f"find {EXPORT} -mindepth 1 -delete")
+
+    def stall(self) -> None:
+        """Makes calls hang, acknowledged but unanswered, by stopping mountd."""
+        self._guest.run("read -r pid </run/mountd.pid; kill -STOP $pid; exportfs -f")
+
+    def resume(self) -> None:
+        if self._prepared:
+            self._guest.run("read -r pid </run/mountd.pid; kill -CONT $pid")
+
+    @contextlib.contextmanager
+    def stalled(self) -> Iterator[None]:
+        self.stall()
+        try:
+            yield
+        finally:
+            self.resume()
+
+
+class Xprt(NamedTuple):
+    """The 27 numbers of an `xprt: rdma` line in mountstats."""
+
+    port: int
+    binds: int
+    connects: int
+    connect_time: int
+    idle_time: int
+    sends: int
+    receives: int
+    bad_xids: int
+    in_flight_sum: int
+    backlog_sum: int
+    read_chunks: int
+    write_chunks: int
+    reply_chunks: int
+    rdma_bytes_requested: int
+    rdma_bytes_replied: int
+    pullup_bytes: int
+    fixup_bytes: int
+    hardway_bytes: int
+    failed_marshals: int
+    bad_replies: int
+    nomsg_calls: int
+    regions_recycled: int
+    regions_orphaned: int
+    regions_allocated: int
+    local_invalidates: int
+    empty_send_queue: int
+    reply_waits: int
+
+    def since(self, earlier: "Xprt") -> "Xprt":
+        return Xprt(*(now - then for now, then in zip(self, earlier, strict=True)))
+
+
+class Operation(NamedTuple):
+    """One line of the per-operation statistics in mountstats."""
+
+    calls: int
+    transmissions: int
+    timeouts: int
+    bytes_sent: int
+    bytes_received: int
+    queue_ms: int
+    rtt_ms: int
+    execute_ms: int
+    errors: int
+
+
+class Mount:
+    """An NFS mount. It formats as its path."""
+
+    def __init__(self, guest: Machine, path: str = "/mnt/nfs") -> None:
+        self.guest = guest
+        self.path = path
+
+    def __str__(self) -> str:
+        return self.path
+
+    def command(self, address: str, version: str = "4.2", options: str = "") -> str:
+        """The shell command that makes this mount."""
+        six = "6" if ":" in address else ""
+        host = f"[{address}]" if six else address
+        words = [f"vers={version}"]
+        if not re.search(r"(^|,)proto=", options):
+            words += [f"proto=rdma{six}", f"port={PORT}"]
+        if version == "3":
+            words += ["nolock", f"mountproto=tcp{six}"]
+        if options:
+            words.append(options)
+        source = f"{host}:{EXPORT if version == '3' else '/'}"
+        return f"mkdir -p {self.path}; mount.nfs '{source}' {self.path} -o {','.join(words)}"
+
+    def unmount(self, timeout: float = 60) -> None:
+        self.guest.run(f"umount -i {self.path}", timeout)
+
+    def stats(self) -> str:
+        """This mount's part of /proc/self/mountstats."""
+        for part in re.split(r"^device ", self.guest.read("/proc/self/mountstats"), flags=re.M):
+            if f" mounted on {self.path} with fstype nfs" in part:
+                return part
+        raise GuestError(f"{self.path} is not mounted")
+
+    def xprts(self) -> list[Xprt]:
+        lines = re.findall(r"^\txprt:\trdma (.*)$", self.stats(), re.M)
+        return [Xprt(*map(int, line.split())) for line in lines]
+
+    def xprt(self) -> Xprt:
+        """The counters of the mount's only transport."""
+        (only,) = self.xprts()
+        return only
+
+    def operation(self, name: str) -> Operation:
+        """The counters of an operation, such as READ."""
+        (line,) = re.findall(rf"^\s+{name}: (.*)$", self.stats(), re.M)
+        return Operation(*map(int, line.split()))

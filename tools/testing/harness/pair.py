@@ -1,0 +1,129 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A client and a server, set up for one test after another without rebooting."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self
+
+from .agent import GuestError
+from .guest import Guest
+from .kernel import Kernel
+from .nfs import Mount
+
+#: eth0 carries the tests. eth1 and eth2 are cabled to their namesakes, and left down.
+LINKS = 3
+
+
+class Pair:
+    """Two guests, or with `single` one that mounts itself.
+
+    `icount`, for a single guest, makes a guest nanosecond one instruction.
+    `c_only` loads the C module wherever ours is asked for, to check a test itself.
+    """
+
+    def __init__(
+        self, kernel: Kernel, *, single: bool = False, icount: bool = False, c_only: bool = False
+    ) -> None:
+        self.kernel = kernel
+        self.c_only = c_only
+        if single:
+            self.server = self.client = Guest(kernel, "guest", icount=icount)
+            self.guests = [self.server]
+        else:
+            cables = [
+                f"stream,addr.type=unix,addr.path={kernel.scratch}/link{index}"
+                for index in range(LINKS)
+            ]
+            self.server = Guest(kernel, "server", 1, links=[f"{c},server=on" for c in cables])
+            self.client = Guest(kernel, "client", 2, links=[f"{c},reconnect-ms=200" for c in cables])
+            self.guests = [self.server, self.client]
+
+    def __enter__(self) -> Self:
+        self.boot()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.power_off()
+
+    def each(self, action: Callable[[Guest], object]) -> None:
+        """Does something to both guests at once."""
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(action, self.guests))
+
+    def boot(self) -> None:
+        """Boots both guests, unless both are up."""
+        if not all(guest.alive for guest in self.guests):
+            self.power_off()
+            for guest in self.guests:
+                guest.power_on()
+            self.each(Guest.wait_for_boot)
+
+    def power_off(self) -> None:
+        for guest in self.guests:
+            guest.power_off()
+
+    def configure(
+        self, client: str = "rust", server: str = "rust", provider: str = "rxe", nfsd: bool = True
+    ) -> Self:
+        """From a reset state, adds the adapters, loads the modules and starts nfsd."""
+        if self.c_only:
+            client = server = "c"
+        for module in {client, server}:
+            self.kernel.module_tree(module)
+
+        def prepare(guest: Guest) -> None:
+            guest.add_device(provider)
+            guest.load(server if guest is self.server else client)
+            if nfsd and guest is self.server:
+                guest.nfsd.start()
+
+        self.each(prepare)
+        return self
+
+    def mount(
+        self, version: str = "4.2", options: str = "", *, path: str = "/mnt/nfs", ipv6: bool = False
+    ) -> Mount:
+        return self.client.mount(self.server, version, options, path=path, ipv6=ipv6)
+
+    def reset(self) -> None:
+        """Unmounts, stops nfsd, unloads the module, and removes every adapter.
+
+        Raises if that fails or a kernel reported a bug. The guests are then off.
+        """
+        try:
+            self.each(lambda guest: guest.nfsd.resume())
+            self.each(Guest.undo)
+            self.each(Guest.unmount_all)
+            if self.client is not self.server:
+                self.client.nfsd.stop()
+                self.client.unload()
+            self.server.nfsd.stop()
+            self.server.unload()
+            self.each(lambda guest: guest.nfsd.empty_export())
+            self.each(Guest.remove_devices)
+            self.check_consoles()
+        except (GuestError, OSError):
+            self._dump_blocked_tasks()
+            self.power_off()
+            raise
+
+    def check_consoles(self) -> None:
+        self.each(Guest.log)
+        trouble = [f"{g.name}: {line}" for g in self.guests for line in g.console.trouble()]
+        if trouble:
+            raise GuestError("the kernel reported:\n" + "\n".join(trouble))
+
+    def check_leaks(self) -> None:
+        """Asks kmemleak, which only the debug kernel has. Call it after `reset`."""
+        for job in [guest.scan_for_leaks() for guest in self.guests]:
+            if job.wait(300).stdout:
+                raise GuestError(f"kmemleak reported, on {job}")
+
+    def _dump_blocked_tasks(self) -> None:
+        for guest in self.guests:
+            try:
+                if guest.alive:
+                    guest.write("/proc/sysrq-trigger", "w", timeout=10)
+                    guest.log()
+            except GuestError:
+                continue

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Wraps each soft RDMA device for the rest of its life, and lowers its limits. */
+#include "fault.h"
+
+static LIST_HEAD(devices);
+static struct fault_limits limits;
+
+/* For the wrappers, which run only while their device is listed. */
+struct fault_device *fault_device(struct ib_device *ib)
+{
+	struct fault_device *dev;
+
+	guard(spinlock_irqsave)(&fault_lock);
+	list_for_each_entry(dev, &devices, node)
+		if (dev->ib == ib)
+			return dev;
+	BUG();
+}
+
+/* The caller ends with ib_device_put(). */
+struct fault_device *fault_device_get(const char *name)
+{
+	struct fault_device *dev;
+
+	guard(spinlock_irqsave)(&fault_lock);
+	list_for_each_entry(dev, &devices, node)
+		if (!strcmp(dev->ib->name, name) && ib_device_try_get(dev->ib))
+			return dev;
+	return NULL;
+}
+
+void fault_revive_all(void)
+{
+	struct fault_device *dev;
+
+	guard(spinlock_irqsave)(&fault_lock);
+	list_for_each_entry(dev, &devices, node)
+		WRITE_ONCE(dev->dead, false);
+}
+
+static void apply_limits(struct fault_device *dev)
+{
+	struct ib_device_attr *attrs = &dev->ib->attrs;
+
+#define LOWER(field, limit) (attrs->field = min_not_zero(dev->real_attrs.field, limits.limit))
+	LOWER(max_send_sge, sges);
+	LOWER(max_recv_sge, sges);
+	LOWER(max_sge_rd, sges);
+	LOWER(max_fast_reg_page_list_len, region_pages);
+	LOWER(max_qp_wr, queue_depth);
+	LOWER(max_cqe, cq_depth);
+	LOWER(max_qp_rd_atom, read_depth);
+	LOWER(max_qp_init_rd_atom, read_depth);
+	attrs->device_cap_flags = dev->real_attrs.device_cap_flags;
+	if (limits.hide_frwr)
+		attrs->device_cap_flags &= ~(u64)IB_DEVICE_MEM_MGT_EXTENSIONS;
+}
+
+/* Applies to the devices that exist and to those that come. */
+void fault_set_limits(const struct fault_limits *new)
+{
+	struct fault_device *dev;
+
+	guard(spinlock_irqsave)(&fault_lock);
+	limits = *new;
+	list_for_each_entry(dev, &devices, node)
+		apply_limits(dev);
+}
+
+/* The core frees QP1's PD, which is older than the wrappers, through them too. */
+static DEFINE_XARRAY(pds);
+
+static int fault_alloc_pd(struct ib_pd *pd, struct ib_udata *udata)
+{
+	struct fault_device *dev = fault_device(pd->device);
+	int err;
+
+	if (udata)
+		return dev->real.alloc_pd(pd, udata);
+	err = fault_inject(FAULT_ALLOC_PD) ?: xa_insert(&pds, (unsigned long)pd, pd, GFP_KERNEL);
+	if (err)
+		return err;
+	err = dev->real.alloc_pd(pd, udata);
+	if (err) {
+		xa_erase(&pds, (unsigned long)pd);
+		return err;
+	}
+	guard(spinlock_irqsave)(&fault_lock);
+	fault_gauge.live_pds++;
+	return 0;
+}
+
+static int fault_dealloc_pd(struct ib_pd *pd, struct ib_udata *udata)
+{
+	if (xa_erase(&pds, (unsigned long)pd)) {
+		guard(spinlock_irqsave)(&fault_lock);
+		fault_gauge.live_pds--;
+	}
+	return fault_device(pd->device)->real.dealloc_pd(pd, udata);
+}
+
+/*
+ * Other clients still use the verbs after this one's remove() would have run,
+ * so the record goes only when the driver frees the device.
+ */
+static void fault_dealloc_driver(struct ib_device *ib)
+{
+	struct fault_device *dev = fault_device(ib);
+
+	scoped_guard(spinlock_irqsave, &fault_lock) {
+		if (dev->objects)
+			fault_violation(dev, "%u regions, QPs or CQs left behind", dev->objects);
+		list_del(&dev->node);
+	}
+	ib->ops = dev->real;
+	ib->ops.dealloc_driver(ib);
+	/* Records of objects that were left behind still point at it. */
+	if (dev->objects)
+		return;
+	kfree(dev);
+	module_put(THIS_MODULE);
+}
+
+static int add_device(struct ib_device *ib)
+{
+	struct fault_device *dev;
+
+	/* work.c relies on a driver that copies each work request as it is posted. */
+	if (ib->ops.driver_id != RDMA_DRIVER_RXE && ib->ops.driver_id != RDMA_DRIVER_SIW)
+		return -EOPNOTSUPP;
+
+	/* Injected allocation failures must not let a device escape the checker. */
+	dev = kzalloc(sizeof(*dev), GFP_KERNEL | __GFP_NOFAIL);
+	dev->ib = ib;
+	dev->real = ib->ops;
+	dev->real_attrs = ib->attrs;
+	__module_get(THIS_MODULE);
+	scoped_guard(spinlock_irqsave, &fault_lock) {
+		list_add(&dev->node, &devices);
+		apply_limits(dev);
+	}
+
+#define WRAP(verb) smp_store_release(&ib->ops.verb, fault_##verb)
+	/* Whatever undoes or uses an object is wrapped before what makes it. */
+	WRAP(dealloc_driver);
+	WRAP(dealloc_pd);
+	WRAP(dereg_mr);
+	WRAP(destroy_cq);
+	WRAP(destroy_qp);
+	WRAP(drain_rq);
+	WRAP(drain_sq);
+	WRAP(map_mr_sg);
+	WRAP(modify_qp);
+	WRAP(post_recv);
+	WRAP(post_send);
+	WRAP(alloc_mr);
+	WRAP(alloc_pd);
+	WRAP(create_qp);
+	WRAP(create_cq);
+	return 0;
+}
+
+struct ib_client fault_client = {
+	.name = KBUILD_MODNAME,
+	.add = add_device,
+};

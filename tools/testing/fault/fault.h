@@ -1,0 +1,167 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * rdma_fault breaks, counts and checks the verbs of soft RDMA devices, by
+ * wrapping each device's own copy of its ops table. It is for test guests only.
+ *
+ * It touches only kernel RC queue pairs made after it was loaded, so QP1, and
+ * with it the connection manager, and user space keep working.
+ */
+#ifndef RDMA_FAULT_H
+#define RDMA_FAULT_H
+
+#undef pr_fmt
+#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+
+#include <linux/module.h>
+#include <rdma/ib_verbs.h>
+
+/* Guards everything below. Held while posting, so that chains stay whole. */
+extern spinlock_t fault_lock;
+/* Also held to change fault_qps, so that a walk may sleep. Taken first. */
+extern struct mutex fault_mutex;
+extern struct list_head fault_qps;
+
+#define FAULT_COUNTERS(X)						\
+	X(doorbells) X(send_wrs) X(sends) X(sends_with_invalidate)	\
+	X(writes) X(empty_writes) X(reads) X(registrations)		\
+	X(local_invalidations) X(remote_invalidations)			\
+	X(crossed_invalidations) X(recv_doorbells) X(recv_wrs)		\
+	X(completions) X(send_completions) X(recv_completions)		\
+	X(error_completions) X(qps_created) X(qps_broken) X(events)	\
+	X(refused_dead) X(refused_limit) X(injected) X(violations)	\
+	X(peak_send_queue) X(peak_sges) X(peak_region_pages)		\
+	X(peak_read_depth) X(sends_without_receive)
+
+/* Objects that exist now. Unlike the counters, these are never reset. */
+#define FAULT_GAUGES(X) X(live_pds) X(live_cqs) X(live_qps) X(live_regions)
+
+#define FAULT_FIELD(name) u64 name;
+struct fault_counters { FAULT_COUNTERS(FAULT_FIELD) };
+struct fault_gauges { FAULT_GAUGES(FAULT_FIELD) };
+
+extern struct fault_counters fault_count;
+extern struct fault_gauges fault_gauge;
+
+enum fault_verb {
+	FAULT_POST_SEND,
+	FAULT_POST_CHAIN,	/* a send work request that is not its chain's first */
+	FAULT_POST_RECV,
+	FAULT_SEND_COMPLETION,
+	FAULT_RECV_COMPLETION,
+	FAULT_ALLOC_PD,
+	FAULT_CREATE_CQ,
+	FAULT_CREATE_QP,
+	FAULT_MODIFY_QP,
+	FAULT_ALLOC_MR,
+	FAULT_MAP_MR,
+	FAULT_NR_VERBS
+};
+
+/* Zero leaves the device's own value. */
+struct fault_limits {
+	u32 sges;
+	u32 region_pages;
+	u32 queue_depth;
+	u32 cq_depth;
+	u32 read_depth;
+	u32 hide_frwr;
+};
+
+struct fault_device {
+	struct list_head node;
+	struct ib_device *ib;
+	struct ib_device_ops real;
+	struct ib_device_attr real_attrs;
+	unsigned int objects;	/* CQs, QPs and regions */
+	bool dead;
+};
+
+struct fault_cq {
+	struct list_head node;
+	struct ib_cq *ib;
+	u32 depth;
+	u32 owed;		/* completions that a flush would add */
+};
+
+/* Stands in for one work request's ib_cqe until the request completes. */
+struct fault_slot {
+	struct ib_cqe cqe;
+	struct ib_cqe *real;
+	struct list_head node;
+	struct fault_queue *queue;
+	u32 key;		/* of the region that it changes */
+	bool changes_region;
+	bool signalled;
+	bool posted;
+};
+
+struct fault_queue {
+	struct fault_qp *qp;
+	struct fault_cq *cq;	/* NULL once that is destroyed */
+	struct fault_slot *slots;
+	struct list_head free, posted;
+	u32 depth, used, sges;
+	bool flushing;		/* an injected error has completed */
+};
+
+/* Lives as long as its CQs, which may still hold its completions. */
+struct fault_qp {
+	struct list_head node;
+	struct hlist_node hash;
+	struct fault_device *dev;
+	struct ib_qp *ib;	/* NULL once that is destroyed */
+	struct fault_queue sq, rq;
+	bool signal_all;
+	bool broken;		/* its work may or may not have run */
+	bool doomed;		/* waits for fault_break_doomed() */
+};
+
+/* control.c */
+int __fault_inject(enum fault_verb verb);
+int fault_inject(enum fault_verb verb);
+int fault_refuse_limit(void);
+__printf(2, 3) void fault_violation(struct fault_device *dev, const char *fmt, ...);
+
+/* device.c */
+extern struct ib_client fault_client;
+struct fault_device *fault_device(struct ib_device *ib);
+struct fault_device *fault_device_get(const char *name);
+void fault_set_limits(const struct fault_limits *limits);
+void fault_revive_all(void);
+
+/* event.c */
+extern struct work_struct fault_doom_work;
+void fault_kill(struct fault_device *dev);
+int fault_device_event(struct fault_device *dev, const char *name);
+int fault_qp_event(struct fault_device *dev, const char *name);
+
+/* provoke.c */
+int fault_provoke(struct fault_device *dev, const char *steps);
+
+/* queue.c */
+struct fault_qp *__fault_qp(struct ib_qp *ib);
+int fault_create_cq(struct ib_cq *ib, const struct ib_cq_init_attr *attr,
+		    struct uverbs_attr_bundle *bundle);
+int fault_destroy_cq(struct ib_cq *ib, struct ib_udata *udata);
+int fault_create_qp(struct ib_qp *ib, struct ib_qp_init_attr *attr, struct ib_udata *udata);
+int fault_modify_qp(struct ib_qp *ib, struct ib_qp_attr *attr, int mask, struct ib_udata *udata);
+int fault_destroy_qp(struct ib_qp *ib, struct ib_udata *udata);
+
+/* region.c */
+struct ib_mr *fault_alloc_mr(struct ib_pd *pd, enum ib_mr_type type, u32 pages);
+int fault_map_mr_sg(struct ib_mr *mr, struct scatterlist *sg, int nents, unsigned int *offset);
+int fault_dereg_mr(struct ib_mr *mr, struct ib_udata *udata);
+void __fault_region_register(struct fault_qp *qp, const struct ib_reg_wr *wr);
+void __fault_region_invalidate(struct fault_qp *qp, u32 key, bool remote);
+void __fault_region_lose(struct fault_qp *qp, u32 key);
+
+/* work.c */
+void __fault_retire(struct fault_slot *slot);
+int fault_post_send(struct ib_qp *ib, const struct ib_send_wr *wr, const struct ib_send_wr **bad);
+int fault_post_recv(struct ib_qp *ib, const struct ib_recv_wr *wr, const struct ib_recv_wr **bad);
+void fault_drain_sq(struct ib_qp *ib);
+void fault_drain_rq(struct ib_qp *ib);
+
+#define fault_peak(name, value) (fault_count.name = max_t(u64, fault_count.name, value))
+
+#endif

@@ -54,19 +54,29 @@ def session_pair(request, kernel):
         pair.power_off()
 
 
+def lend(pair):
+    for guest in pair.guests:
+        guest.console.forget()
+    pair.boot()
+    yield pair
+    if all(guest.alive for guest in pair.guests):
+        pair.reset()
+    else:
+        crashed = [guest.name for guest in pair.guests if guest.crashed]
+        try:
+            pair.check_consoles()
+        finally:
+            pair.power_off()
+        assert not crashed
+
+
 @pytest.fixture
 def pair(session_pair):
     """Two booted guests with no adapter, no rpcrdma module and no nfsd."""
-    for guest in session_pair.guests:
-        guest.console.forget()
-    session_pair.boot()
-    yield session_pair
-    if all(guest.alive for guest in session_pair.guests):
-        session_pair.reset()
-    else:
-        crashed = [guest.name for guest in session_pair.guests if guest.crashed]
-        try:
-            session_pair.check_consoles()
-        finally:
-            session_pair.power_off()
-        assert not crashed
+    yield from lend(session_pair)
+
+
+@pytest.fixture(scope="class")
+def class_pair(session_pair):
+    """The same, but reset only after a whole class of tests, which share one set-up."""
+    yield from lend(session_pair)

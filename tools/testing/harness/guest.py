@@ -11,12 +11,13 @@ from .nfs import Mount, Nfsd
 
 RUST_VERSION_SUFFIX = "-rust"
 KMEMLEAK = "/sys/kernel/debug/kmemleak"
+TRACING = "/sys/kernel/tracing"
 
 SET_UP = """
 echo {name} >/proc/sys/kernel/hostname
 echo 7 >/proc/sys/kernel/printk
 printf '127.0.0.1 localhost\\n::1 localhost\\n' >/etc/hosts
-printf '192.0.2.1 server\\n192.0.2.2 client\\n2001:db8::1 server6\\n2001:db8::2 client6\\n' >>/etc/hosts
+printf '%s server\\n%s client\\n' 192.0.2.1 192.0.2.2 2001:db8::1 2001:db8::2 >>/etc/hosts
 printf 'passwd: files\\ngroup: files\\nhosts: files\\nservices: files\\nprotocols: files\\n' \
     >/etc/nsswitch.conf
 : >/etc/resolv.conf
@@ -66,7 +67,10 @@ class Guest(Machine):
         for index, link in enumerate(links):
             mac = f"52:54:00:00:{index:02x}:{number:02x}"
             args += ["-netdev", f"{link},id=link{index}"]
-            args += ["-device", f"virtio-net-pci,id=nic{index},netdev=link{index},mac={mac},romfile="]
+            args += [
+                "-device",
+                f"virtio-net-pci,id=nic{index},netdev=link{index},mac={mac},romfile=",
+            ]
         super().__init__(kernel, name, cpus=cpus, icount=icount, qemu_args=args)
         self.address = f"192.0.2.{number}"
         self.address6 = f"2001:db8::{number}"
@@ -179,6 +183,16 @@ class Guest(Machine):
         address = address or (server.address6 if ipv6 else server.address)
         self.run(mount.command(address, version, options), timeout)
         return mount
+
+    def trace(self, event: str) -> Job:
+        """Starts a job that prints each hit of a tracepoint, such as `sunrpc/svc_defer`."""
+        switch = f"{TRACING}/events/{event}/enable"
+        self.run(
+            f"[ -e {TRACING}/trace ] || mount -t tracefs tracefs {TRACING}\n"
+            f": >{TRACING}/trace; echo 1 >{switch}"
+        )
+        self.defer(f"echo 0 >{switch}")
+        return self.start(f"exec cat {TRACING}/trace_pipe")
 
     def defer(self, command: str) -> None:
         """Has `command` run when the test ends, before unmounting; last in, first out."""

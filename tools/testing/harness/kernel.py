@@ -82,7 +82,9 @@ class Kernel:
                 if not ours.exists():
                     raise GuestError(f"{ours} has not been built")
                 (tree / "updates").mkdir()
-                subprocess.run(["strip", "-g", "-o", tree / "updates" / ours.name, ours], check=True)
+                subprocess.run(
+                    ["strip", "-g", "-o", tree / "updates" / ours.name, ours], check=True
+                )
             lines = Path(__file__).with_name("modules").read_text().splitlines()
             names = [name for line in lines if not line.startswith("#") for name in line.split()]
             for path in self._unpack(names):

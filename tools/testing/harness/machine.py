@@ -19,6 +19,8 @@ from .console import MARK, Console
 from .kernel import CACHE, Kernel
 from .programs import program
 
+SHARED_ROOT = "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"
+
 
 @functools.cache
 def take_guest_lock() -> IO[str]:
@@ -34,7 +36,7 @@ def take_guest_lock() -> IO[str]:
 
 def processor(cpus: int, icount: bool) -> list[str]:
     if icount:
-        return ["-accel", "tcg", "-cpu", "max", "-smp", "1", "-icount", "shift=0,sleep=off"]
+        return ["-accel", "tcg", "-cpu", "max", "-smp", "1", "-icount", "shift=0"]
     # Some sandboxes have a /dev/kvm that opens, and then hangs its guests.
     if os.access("/dev/kvm", os.W_OK) and re.search(
         r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text()
@@ -70,7 +72,7 @@ class Machine:
         kernel = self.kernel
         append = (
             "console=ttyS0 loglevel=5 printk.devkmsg=on printk.time=1 panic=-1 oops=panic "
-            "mitigations=off nokaslr no_timer_check tsc=reliable cryptomgr.notests "
+            "mitigations=off nokaslr norandmaps no_timer_check tsc=reliable cryptomgr.notests "
             f"-- {program('harness/agent.c', '-static')}"
         )
         initramfs = kernel.initramfs
@@ -84,7 +86,7 @@ class Machine:
             "-initrd": str(initramfs),
             "-append": append,
             "-monitor": f"unix:{self._monitor},server=on,wait=off",
-            "-virtfs": "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap",
+            "-virtfs": SHARED_ROOT,
         }
         command = [
             *("setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64", "-nodefaults", "-no-reboot"),
@@ -182,6 +184,11 @@ class Machine:
             self.write("/dev/kmsg", f"<4>{mark}\n")
             self.wait_until(lambda: mark in self.console.raw(), "the console to catch up")
         return self.console.text()
+
+    def check_console(self) -> None:
+        self.log()
+        if trouble := self.console.trouble():
+            raise GuestError(f"{self.name}'s kernel reported:\n" + "\n".join(trouble))
 
     def wait_for_log(self, pattern: str, timeout: float = 60) -> re.Match[str]:
         return self.wait_until(

@@ -170,6 +170,20 @@ class Mount:
     def unmount(self, timeout: float = 60) -> None:
         self.guest.run(f"umount -i {self.path}", timeout)
 
+    def reconnect(self) -> None:
+        """Drops the mount's connections through sysfs, and waits for a new one."""
+        before = sum(xprt.connects for xprt in self.xprts())
+        self.guest.run(
+            "for file in /sys/kernel/sunrpc/xprt-switches/*/xprt-*-rdma/dstaddr; do\n"
+            'read -r address <"$file"; echo "$address" >"$file"\ndone'
+        )
+
+        def connected_again() -> bool:
+            self.guest.run(f"stat -f {self.path}")
+            return sum(xprt.connects for xprt in self.xprts()) > before
+
+        self.guest.wait_until(connected_again, "a new connection")
+
     def stats(self) -> str:
         """This mount's part of /proc/self/mountstats."""
         for part in re.split(r"^device ", self.guest.read("/proc/self/mountstats"), flags=re.M):

@@ -35,7 +35,9 @@ class Pair:
                 for index in range(LINKS)
             ]
             self.server = Guest(kernel, "server", 1, links=[f"{c},server=on" for c in cables])
-            self.client = Guest(kernel, "client", 2, links=[f"{c},reconnect-ms=200" for c in cables])
+            self.client = Guest(
+                kernel, "client", 2, links=[f"{c},reconnect-ms=200" for c in cables]
+            )
             self.guests = [self.server, self.client]
 
     def __enter__(self) -> Self:
@@ -108,10 +110,7 @@ class Pair:
             raise
 
     def check_consoles(self) -> None:
-        self.each(Guest.log)
-        trouble = [f"{g.name}: {line}" for g in self.guests for line in g.console.trouble()]
-        if trouble:
-            raise GuestError("the kernel reported:\n" + "\n".join(trouble))
+        self.each(Guest.check_console)
 
     def check_leaks(self) -> None:
         """Asks kmemleak, which only the debug kernel has. Call it after `reset`."""

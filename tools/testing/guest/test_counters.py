@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What mountstats reports, and what the fast path costs in registrations."""
+
+import os
+import re
+
+import pytest
+
+from harness.fault import Faults
+from harness.workload import download, upload
+
+COUNT = 4
+
+
+def direct_io(pair, mount, direction, size):
+    files = {
+        "read": f"if={mount}/file iflag=direct of=/dev/null",
+        "write": f"if=/dev/zero of={mount}/file oflag=direct conv=notrunc",
+    }
+    pair.client.run(f"dd {files[direction]} bs={size} count={COUNT}")
+
+
+@pytest.mark.parametrize("client", ["rust", "c"])
+def test_xprt_line_means_what_it_does_in_c(pair, client):
+    mount = pair.configure(client=client).mount("4.1")
+    assert re.search(r"^\txprt:\trdma( \d+){27}$", mount.stats(), re.M)
+
+    def change(action, *args):
+        before = mount.xprt()
+        action(pair, mount, *args)
+        return mount.xprt().since(before)
+
+    pair.server.write("/export/file", b"")
+    writes = change(direct_io, "write", 65536)
+    assert (writes.read_chunks, writes.write_chunks, writes.reply_chunks) == (COUNT, 0, 0)
+    reads = change(direct_io, "read", 65536)
+    assert (reads.read_chunks, reads.write_chunks, reads.reply_chunks) == (0, COUNT, 0)
+    assert reads.rdma_bytes_requested == reads.rdma_bytes_replied == COUNT * 65536
+    assert change(direct_io, "write", 512).pullup_bytes >= COUNT * 512
+    assert change(direct_io, "read", 512).fixup_bytes >= COUNT * 512
+    assert change(download, "directory").reply_chunks > 0
+    assert change(upload, "acls").nomsg_calls > 0
+
+    total = mount.xprt()
+    assert (total.port, total.connects, total.bad_xids, total.bad_replies) == (0, 1, 0, 0)
+    assert total.sends == total.receives > 4 * COUNT
+    assert total.regions_allocated > 0
+    assert (total.regions_recycled, total.regions_orphaned, total.reply_waits) == (0, 0, 0)
+    # The C module counts a wait for a region as a failure.
+    assert total.failed_marshals == 0 or pair.client.module == "c"
+
+
+@pytest.mark.parametrize("version", ["3", "4.2"])
+def test_fast_path_registrations(pair, version):
+    """The module's own counts must agree with those taken at the adapter."""
+    pair.configure()
+    faults = Faults(pair.client).load()
+    pair.server.write("/export/file", os.urandom(COUNT << 20))
+    mount = pair.mount(version)
+    # The first OPEN of a file, with its attributes, is not the I/O to be counted.
+    pair.client.start(f"exec 3<>{mount}/file; echo open; read -r _").expect("open")
+
+    for direction, size, regions in (
+        ("read", 1 << 20, COUNT),
+        ("write", 1 << 20, COUNT),
+        ("read", 4096, 0),
+        ("write", 4096, 0),
+    ):
+        keys = ("registrations", "local_invalidates", "remote_invalidates")
+        faults.zero()
+        before = pair.client.connection("client")
+        direct_io(pair, mount, direction, size)
+        after, verbs = pair.client.connection("client"), faults.counters()
+        assert after["sends"] - before["sends"] >= COUNT
+        assert [after[key] - before[key] for key in keys] == [regions, 0, regions], (
+            direction,
+            size,
+        )
+        posted = ("registrations", "local_invalidations", "remote_invalidations")
+        assert [verbs[key] for key in posted] == [regions, 0, regions], (direction, size)
+    faults.check()

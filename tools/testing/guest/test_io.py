@@ -1,0 +1,103 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Exact bytes for every NFS version, provider and pairing with the C module."""
+
+import pytest
+
+from harness.workload import download, round_trip, upload
+
+VERSIONS = ["3", "4.0", "4.1", "4.2"]
+
+
+def check_sweep_crosses_threshold(pair, mount, threshold):
+    """Some of the sweep's calls must have gone inline, and some with chunks."""
+    for move, operation, chunks in (
+        (upload, "WRITE", "read_chunks"),
+        (download, "READ", "write_chunks"),
+    ):
+        calls, before = mount.operation(operation).calls, mount.xprt()
+        move(pair, mount, "sweep", threshold)
+        calls = mount.operation(operation).calls - calls
+        segments = getattr(mount.xprt().since(before), chunks)
+        # The C client gives an unaligned Write chunk a second segment, for the pad.
+        most = 1.75 if (pair.client.module, operation) == ("c", "READ") else 1
+        assert 2 < segments < most * (calls - 2), f"{segments} segments in {calls} {operation}s"
+
+
+class Matrix:
+    client = server = "rust"
+    provider = "rxe"
+
+    @pytest.fixture(scope="class")
+    def ends(self, class_pair):
+        return class_pair.configure(self.client, self.server, self.provider)
+
+    @pytest.mark.parametrize("version", VERSIONS)
+    def test_bytes_are_exact(self, ends, version):
+        mount = ends.mount(version, path=f"/mnt/v{version}")
+        threshold = 5120 if ends.client.module == ends.server.module == "rust" else 4096
+        try:
+            xattrs = " xattrs" if version == "4.2" else ""
+            round_trip(ends, mount, f"buffered direct symlinks acls{xattrs}", threshold)
+            download(ends, mount, "directory")
+            check_sweep_crosses_threshold(ends, mount, threshold)
+
+            xprt = mount.xprt()
+            assert (xprt.connects, xprt.bad_xids, xprt.bad_replies) == (1, 0, 0)
+            assert xprt.reply_chunks > 0
+            assert xprt.nomsg_calls > 0 or version == "3"
+            for guest, role in ((ends.client, "client"), (ends.server, "server")):
+                if guest.module == "rust":
+                    line = max(guest.connections(role), key=lambda line: line["receives"])
+                    assert line["device"] == f"{self.provider}0"
+                    assert (line["inline_send"], line["inline_receive"]) == (threshold, threshold)
+                    assert line["bad_messages"] == 0
+        finally:
+            mount.unmount()
+        ends.check_consoles()
+
+
+@pytest.mark.debug
+class TestRustToRustOnRxe(Matrix):
+    pass
+
+
+@pytest.mark.debug
+class TestRustToRustOnSiw(Matrix):
+    provider = "siw"
+
+
+class TestRustToCOnRxe(Matrix):
+    server = "c"
+
+
+class TestRustToCOnSiw(Matrix):
+    server, provider = "c", "siw"
+
+
+class TestCToRustOnRxe(Matrix):
+    client = "c"
+
+
+class TestCToRustOnSiw(Matrix):
+    client, provider = "c", "siw"
+
+
+@pytest.mark.parametrize("threshold", [1024, 65536])
+def test_extreme_inline_thresholds(pair, threshold):
+    pair.configure()
+    pair.client.sysctl("rdma_max_inline_read", threshold)
+    pair.client.sysctl("rdma_max_inline_write", threshold)
+    pair.server.sysctl("svc_rdma/max_req_size", max(threshold, 4096))
+    mount = pair.mount()
+    check_sweep_crosses_threshold(pair, mount, threshold)
+    round_trip(pair, mount, "buffered symlinks acls xattrs", threshold)
+    assert mount.xprt().connects == 1
+
+
+def test_server_with_4_mib_blocks(pair):
+    pair.configure(nfsd=False).server.nfsd.start(block_size=4 << 20)
+    assert pair.server.read("/proc/fs/nfsd/max_block_size") == f"{4 << 20}\n"
+    assert f"rdma {4 << 20}" in pair.server.read("/proc/sys/sunrpc/transports").splitlines()
+    mount = pair.mount()
+    round_trip(pair, mount, "direct")
+    assert mount.xprt().connects == 1

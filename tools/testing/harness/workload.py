@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Moves files through a mount with selftests/exact.c, and checks them at the other end."""
+
+import itertools
+
+from .agent import GuestError
+from .guest import Guest
+from .nfs import EXPORT, Mount
+from .pair import Pair
+from .programs import program
+
+#: No fewer bytes than this cross the wire for a part.
+PAYLOAD = {"buffered": 2 << 20, "direct": 4 << 20, "sweep": 90_000}
+
+_folders = itertools.count()
+
+
+def exact(verb: str, folder: str, parts: str, threshold: int = 5120) -> str:
+    """The command that does `create` or `verify` in a folder."""
+    return f"{program('selftests/exact.c')} {verb} {folder} {threshold} {parts}"
+
+
+def upload(pair: Pair, mount: Mount, parts: str, threshold: int = 5120) -> None:
+    """The client creates the files, and the server verifies them in its own file system."""
+    folder = f"up-{next(_folders)}"
+    pair.client.run(exact("create", f"{mount}/{folder}", parts, threshold), 180)
+    pair.server.run(exact("verify", f"{EXPORT}/{folder}", parts, threshold), 180)
+
+
+def download(pair: Pair, mount: Mount, parts: str, threshold: int = 5120) -> None:
+    """The server creates the files, so the client has none cached when it verifies them."""
+    folder = f"down-{next(_folders)}"
+    pair.server.run(exact("create", f"{EXPORT}/{folder}", parts, threshold), 180)
+    pair.client.run(exact("verify", f"{mount}/{folder}", parts, threshold), 180)
+
+
+def _traffic(guest: Guest, role: str, key: str) -> int:
+    return sum(int(row[key]) for row in guest.connections(role))
+
+
+def round_trip(pair: Pair, mount: Mount, parts: str = "buffered", threshold: int = 5120) -> None:
+    """Uploads and downloads, and checks that each Rust end counted the bytes."""
+    meters = [
+        (guest, role, key)
+        for guest, role in ((pair.client, "client"), (pair.server, "server"))
+        if guest.module == "rust"
+        for key in ("bytes_sent", "bytes_received")
+    ]
+    before = [_traffic(*meter) for meter in meters]
+    upload(pair, mount, parts, threshold)
+    download(pair, mount, parts, threshold)
+    least = sum(PAYLOAD.get(part, 1) for part in parts.split())
+    for meter, earlier in zip(meters, before, strict=True):
+        if (moved := _traffic(*meter) - earlier) < least:
+            raise GuestError(f"the Rust {meter[1]} counted {moved} {meter[2]}, not {least} or more")

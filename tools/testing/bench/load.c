@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Repeats one operation, and times only that.
+ *
+ * Usage: load read|write|getattr|readdir PATH SIZE DEPTH COUNT
+ *
+ * It warms up, prints "ready", and waits for a line on stdin. It then prints
+ * the nanoseconds that COUNT operations took and their 99th percentile, and
+ * waits again, so that counters read at those two stops hold nothing else.
+ */
+#define _GNU_SOURCE
+#include <dirent.h>
+#include <err.h>
+#include <fcntl.h>
+#include <linux/aio_abi.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define MAX_DEPTH 128
+
+static int fd, opcode;
+static long size, depth;
+static off_t file_size;
+static aio_context_t context;
+static char *buffers;
+static int64_t *latencies;
+
+static int64_t now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
+
+static void submit(long slot, long number, int64_t *started)
+{
+	struct iocb request = {
+		.aio_data = slot,
+		.aio_lio_opcode = opcode,
+		.aio_fildes = fd,
+		.aio_buf = (uintptr_t)(buffers + slot * size),
+		.aio_nbytes = size,
+		.aio_offset = number * size % file_size,
+	}, *list = &request;
+
+	started[slot] = now();
+	if (syscall(SYS_io_submit, context, 1, &list) != 1)
+		err(1, "io_submit");
+}
+
+static void direct_io(long count)
+{
+	int64_t started[MAX_DEPTH];
+	struct io_event event;
+	long submitted;
+
+	for (submitted = 0; submitted < depth && submitted < count; submitted++)
+		submit(submitted, submitted, started);
+	for (long done = 0; done < count; done++) {
+		if (syscall(SYS_io_getevents, context, 1, 1, &event, NULL) != 1)
+			err(1, "io_getevents");
+		if (event.res != size)
+			errx(1, "I/O of %ld bytes gave %lld", size, event.res);
+		latencies[done] = now() - started[event.data];
+		if (submitted < count)
+			submit(event.data, submitted++, started);
+	}
+}
+
+static void getattr(long count)
+{
+	struct statx attributes;
+
+	for (long i = 0; i < count; i++) {
+		int64_t started = now();
+
+		if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS,
+			  &attributes))
+			err(1, "statx");
+		latencies[i] = now() - started;
+	}
+}
+
+static void list(long count)
+{
+	for (long i = 0; i < count; i++) {
+		int64_t started = now();
+		ssize_t length;
+
+		posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+		lseek(fd, 0, SEEK_SET);
+		while ((length = getdents64(fd, buffers, size)))
+			if (length < 0)
+				err(1, "getdents");
+		latencies[i] = now() - started;
+	}
+}
+
+static int ascending(const void *a, const void *b)
+{
+	return (*(int64_t *)a > *(int64_t *)b) - (*(int64_t *)a < *(int64_t *)b);
+}
+
+int main(int argc, char **argv)
+{
+	void (*run)(long count) = direct_io;
+	int flags = O_RDWR | O_DIRECT;
+	int64_t elapsed;
+	long count;
+
+	if (argc != 6)
+		errx(2, "usage: load read|write|getattr|readdir PATH SIZE DEPTH COUNT");
+	size = atol(argv[3]);
+	depth = atol(argv[4]);
+	count = atol(argv[5]);
+	if (size < 1 || depth < 1 || depth > MAX_DEPTH || count < 1)
+		errx(2, "SIZE, DEPTH or COUNT is out of range");
+	opcode = strcmp(argv[1], "write") ? IOCB_CMD_PREAD : IOCB_CMD_PWRITE;
+	if (!strcmp(argv[1], "getattr"))
+		run = getattr;
+	else if (!strcmp(argv[1], "readdir"))
+		run = list;
+	if (run != direct_io)
+		flags = O_RDONLY;
+
+	fd = open(argv[2], flags);
+	if (fd < 0)
+		err(1, "%s", argv[2]);
+	file_size = lseek(fd, 0, SEEK_END);
+	buffers = aligned_alloc(4096, size * depth);
+	latencies = calloc(count, sizeof(*latencies));
+	if (!buffers || !latencies || syscall(SYS_io_setup, depth, &context))
+		err(1, "set-up");
+	memset(buffers, 0x5a, size * depth);
+	setlinebuf(stdout);
+
+	run((count + 3) / 4);
+	puts("ready");
+	getchar();
+	elapsed = -now();
+	run(count);
+	elapsed += now();
+	qsort(latencies, count, sizeof(*latencies), ascending);
+	printf("%jd %jd\n", (intmax_t)elapsed, (intmax_t)latencies[(count * 99 - 1) / 100]);
+	getchar();
+	return 0;
+}

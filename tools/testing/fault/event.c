@@ -31,7 +31,11 @@ static void break_qp(struct fault_qp *qp)
 		qp->doomed = false;
 		fault_count.qps_broken++;
 	}
-	qp->dev->real.modify_qp(qp->ib, &attr, IB_QP_STATE, NULL);
+	if (qp->dev->real.modify_qp(qp->ib, &attr, IB_QP_STATE, NULL)) {
+		/* One that is still in the reset state cannot break, and stays under check. */
+		guard(spinlock_irqsave)(&fault_lock);
+		qp->broken = false;
+	}
 }
 
 static void fault_break_doomed(struct work_struct *work)

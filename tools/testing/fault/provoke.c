@@ -90,9 +90,18 @@ static int play(struct rig *rig, const char *steps)
 	return 0;
 }
 
+static int break_unseen(struct rig *rig)
+{
+	struct ib_qp_attr init = { .qp_state = IB_QPS_INIT, .port_num = 1 };
+	struct ib_qp_attr error = { .qp_state = IB_QPS_ERR };
+	int mask = IB_QP_STATE | IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_ACCESS_FLAGS;
+
+	return ib_modify_qp(rig->qp, &init, mask) ?:
+	       rig->dev->real.modify_qp(rig->qp, &error, IB_QP_STATE, NULL);
+}
+
 static int play_on_qp(struct rig *rig, struct ib_pd *pd, struct ib_cq *cq, const char *steps)
 {
-	struct ib_qp_attr error = { .qp_state = IB_QPS_ERR };
 	struct ib_qp_init_attr attr = {
 		.send_cq = cq,
 		.recv_cq = cq,
@@ -105,7 +114,7 @@ static int play_on_qp(struct rig *rig, struct ib_pd *pd, struct ib_cq *cq, const
 	rig->qp = ib_create_qp(pd, &attr);
 	if (IS_ERR(rig->qp))
 		return PTR_ERR(rig->qp);
-	err = rig->dev->real.modify_qp(rig->qp, &error, IB_QP_STATE, NULL) ?: play(rig, steps);
+	err = break_unseen(rig) ?: play(rig, steps);
 	ib_destroy_qp(rig->qp);
 	return err;
 }

@@ -1,0 +1,56 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The fault module and the workload notice what they are there to notice."""
+
+import pytest
+
+from harness import GuestError
+
+# See fault/provoke.c for the letters.
+MISUSES = {
+    "gg": "registration of a valid region",
+    "gll": "repeated local invalidation",
+    "grr": "repeated remote invalidation",
+    "glgL": "stale local invalidation",
+    "grgR": "stale remote invalidation",
+    "grl": "invalidated by both ends",
+    "w" * 9: "send queue overrun",
+    "v" * 9: "receive queue overrun",
+    "wv" * 6: "completion queue overrun",
+    "W": "too many SGEs",
+}
+
+
+@pytest.mark.debug
+def test_checker_reports_each_misuse_and_passes_correct_use(rig):
+    host = rig.client
+    host.guest.add_device()
+    for steps, complaint in MISUSES.items():
+        host.provoke(steps)
+        with pytest.raises(GuestError, match=complaint):
+            host.check()
+        host.zero()
+
+    host.provoke("glgrglwvv")
+    host.check()
+    counters = host.counters()
+    names = ["registrations", "local_invalidations", "writes", "send_wrs", "recv_wrs"]
+    assert [counters[name] for name in names] == [3, 2, 1, 6, 2]
+
+
+def test_dead_adapter_and_wrong_byte_are_seen_under_the_c_module(rig):
+    rig.start(module="c")
+    work = rig.run(rig.pair.mount("3"))
+    with pytest.raises(GuestError, match=r"live_qps.*live_regions"):
+        rig.client.check_released()
+
+    rig.server.kill()
+    rig.server.wait_for("refused_dead")
+    work.wait_until_stuck()
+    assert rig.server.count("error_completions") > 0
+    rig.pair.server.run(
+        "for file in /export/work*/data*; do\n"
+        "dd if=/dev/urandom of=$file bs=1088k count=1 conv=notrunc\ndone"
+    )
+    rig.server.revive()
+    with pytest.raises(GuestError, match="wrong bytes"):
+        work.finish()

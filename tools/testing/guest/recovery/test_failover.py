@@ -1,0 +1,79 @@
+# SPDX-License-Identifier: GPL-2.0
+"""An address leaves its adapter, or its port."""
+
+import pytest
+
+ADDRESS = {"server": "198.51.100.1", "client": "198.51.100.2"}
+OTHER = {"server": "client", "client": "server"}
+
+
+def add_bond(guest, address, mode):
+    """Puts an address and an adapter on a bond of eth1 and eth2."""
+    guest.defer(
+        "rdma link delete rxebond; ip link delete bond0\n"
+        "ip link set eth1 down; ip link set eth2 down"
+    )
+    guest.run(
+        f"""[ -d /sys/module/bonding ] || modprobe bonding max_bonds=0
+        ip -batch - <<END
+        link add bond0 type bond miimon 100 mode {mode}
+        link set eth1 master bond0
+        link set eth2 master bond0
+        link set bond0 mtu 9000 up
+        address add {address}/24 dev bond0\nEND"""
+    )
+    guest.add_device("rxe", "bond0", "rxebond")
+
+
+def add_switch(rig, side):
+    """Makes an end hear, and be heard on, both of the other's ports."""
+    add_bond(rig.hosts[side].guest, ADDRESS[side], "broadcast")
+
+
+def start(rig):
+    rig.pair.each(lambda guest: guest.load("c" if rig.pair.c_only else "rust"))
+    rig.listen_on(ADDRESS["server"])
+    mount = rig.pair.client.mount(rig.pair.server, "4.2", address=ADDRESS["server"])
+    return rig.run(mount)
+
+
+@pytest.mark.parametrize("side", ["client", "server"])
+def test_bond_failover_ends_a_connection_once(rig, side):
+    host = rig.hosts[side]
+    add_switch(rig, OTHER[side])
+    add_bond(host.guest, ADDRESS[side], "active-backup fail_over_mac active")
+    work = start(rig)
+    for flips, port in enumerate(("eth2", "eth1"), 1):
+        host.guest.write("/sys/class/net/bond0/bonding/active_slave", port)
+        host.guest.wait_until(lambda n=flips: rig.connects() > n, "a new connection")
+        work.progress()
+    assert "RDMA CM addr change" in host.guest.log()
+    assert rig.pair.server.connection("listener")["state"] == "listening"
+    work.finish()
+    work.mount.unmount()
+
+
+@pytest.mark.parametrize("side", ["client", "server"])
+def test_address_moves_to_a_second_adapter(rig, side):
+    host, address = rig.hosts[side], f"{ADDRESS[side]}/24"
+    add_switch(rig, OTHER[side])
+    host.guest.defer("ip address flush eth2; ip link set eth2 down")
+    host.guest.run(
+        "ip link set eth1 mtu 9000 up; ip link set eth2 mtu 9000 up\n"
+        f"ip address add {address} dev eth1"
+    )
+    first, second = (host.guest.add_device("rxe", port) for port in ("eth1", "eth2"))
+    work = start(rig)
+    assert host.guest.connection(side)["device"] == first
+
+    host.kill(first)
+    host.guest.remove_device(first)
+    host.guest.run(
+        f"ip address flush eth1; ip link set eth1 down; ip address add {address} dev eth2"
+    )
+    # What the gratuitous ARP of a cluster manager does.
+    rig.hosts[OTHER[side]].guest.run("ip neighbour flush dev bond0")
+    work.progress()
+    assert host.guest.connection(side)["device"] == second
+    work.finish()
+    work.mount.unmount()

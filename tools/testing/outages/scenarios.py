@@ -1,0 +1,142 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Whole outages. Each begins under running I/O, and returns when the fault has ended."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from .rig import Host, Rig
+from .workload import Workload
+
+FOR_EVER = 2**31
+
+
+@dataclass
+class Outage:
+    rig: Rig
+    work: Workload
+    #: How long the fault lasts, where that is a choice, in seconds.
+    hold: float
+    #: How long `rdma link delete` may take.
+    deadline: float = 30
+    #: Figures that the scenario took along the way.
+    notes: dict[str, float] = field(default_factory=dict)
+
+
+def restart_nfsd(outage: Outage) -> None:
+    outage.work.ask("forget")
+    outage.rig.pair.server.nfsd.restart()
+    outage.work.ask("forget")
+
+
+def drop_frames(outage: Outage) -> None:
+    rig = outage.rig
+    rig.pair.each(lambda guest: Host(guest).drop_frames())
+    time.sleep(outage.hold)
+    rig.pair.client.wait_until(
+        lambda: rig.server.dropped_frames() or rig.client.dropped_frames(), "a frame to drop"
+    )
+    rig.pair.each(lambda guest: Host(guest).pass_frames())
+
+
+def replace_device(side: str, outage: Outage) -> None:
+    host = outage.rig.hosts[side]
+    host.remove_device(outage.deadline)
+    time.sleep(outage.hold)
+    host.add_device()
+
+
+def kill_and_replace(side: str, outage: Outage) -> None:
+    host = outage.rig.hosts[side]
+    host.kill()
+    time.sleep(outage.hold)
+    host.remove_device(outage.deadline)
+    host.add_device()
+
+
+def kill_and_revive(side: str, outage: Outage) -> None:
+    host = outage.rig.hosts[side]
+    host.kill()
+    time.sleep(outage.hold)
+    host.revive()
+
+
+def die_silently(outage: Outage) -> None:
+    """The server acknowledges every call, answers none, and loses its adapter unheard."""
+    rig = outage.rig
+    with rig.pair.server.nfsd.stalled():
+        outage.work.wait_until_stuck()
+        rig.client.drop_frames()
+        rig.server.remove_device(outage.deadline)
+    rig.server.add_device()
+    rig.client.pass_frames()
+
+
+def accept_and_drop(outage: Outage) -> None:
+    """The server takes each connection, and loses it at the first call."""
+    rig = outage.rig
+    rig.server.fail("recv_completion", times=FOR_EVER)
+    rig.server.wait_for("failed_recv_completion", 2)
+    connects, began = rig.connects(), time.monotonic()
+    time.sleep(outage.hold)
+    outage.notes["connects a second"] = (rig.connects() - connects) / (time.monotonic() - began)
+    rig.server.heal()
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    title: str
+    inflict: Callable[[Outage], None]
+    #: The benchmark's `Outage.hold`.
+    hold: float = 2
+    bound_listener: bool = False
+
+
+SCENARIOS = [
+    Scenario("nfsd-restart", "nfsd restarted", restart_nfsd),
+    Scenario("frames-dropped", "All frames dropped for 20 s", drop_frames, hold=20),
+    Scenario(
+        "client-replaced", "Client's device removed and added", partial(replace_device, "client")
+    ),
+    Scenario(
+        "server-replaced", "Server's device removed and added", partial(replace_device, "server")
+    ),
+    Scenario("silent-death", "The same, silently, with every call acknowledged", die_silently),
+    Scenario(
+        "client-fatal-replaced",
+        "Client's device fatal, then removed and added",
+        partial(kill_and_replace, "client"),
+    ),
+    Scenario(
+        "client-fatal-revived",
+        "Client's device fatal, recovers in place",
+        partial(kill_and_revive, "client"),
+    ),
+    Scenario(
+        "server-fatal-replaced",
+        "Server's device fatal, then removed and added",
+        partial(kill_and_replace, "server"),
+    ),
+    Scenario(
+        "server-fatal-revived",
+        "Server's device fatal, recovers in place",
+        partial(kill_and_revive, "server"),
+    ),
+    Scenario(
+        "bound-listener",
+        "Device removed under a listener bound to an address",
+        partial(replace_device, "server"),
+        bound_listener=True,
+    ),
+    Scenario("accept-and-drop", "Server accepts and drops for 60 s", accept_and_drop, hold=60),
+]
+
+
+def prepare(rig: Rig, scenario: Scenario, provider: str, module: str, version: str) -> Workload:
+    """Brings a new rig to the point where the scenario can strike."""
+    rig.start(provider, module=module, nfsd=not scenario.bound_listener)
+    if scenario.bound_listener:
+        rig.listen_on(rig.pair.server.address)
+    return rig.run(rig.pair.mount(version))

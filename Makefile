@@ -37,7 +37,7 @@ shell: lab-module ## Open a shell in a guest that has such a mount
 
 ifdef TEST
 test: lab-module fault-module
-	$(PYTEST) tools/testing/guest tools/testing/host
+	$(PYTEST) tools/testing/host tools/testing/guest
 else
 test: lint host-tests guest-tests ## Run the linters, host tests and guest tests; TEST=NAME picks some
 endif
@@ -68,7 +68,7 @@ lab-module: lab-kernel
 	@$(OFFLINE) mkdir -p build/$(KERNEL)
 	@$(LAB_KBUILD) M=/src MO=/src/build/$(KERNEL) modules
 
-host-tests: lab-kernel
+host-tests: lab-module fault-module
 	$(LAB) cargo test --locked --manifest-path tools/testing/proto/Cargo.toml
 	$(OFFLINE) pytest $(ARGS) tools/testing/host
 

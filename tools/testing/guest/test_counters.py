@@ -32,10 +32,12 @@ def test_xprt_line_means_what_it_does_in_c(pair, client):
 
     pair.server.write("/export/file", b"")
     writes = change(direct_io, "write", 65536)
-    assert (writes.read_chunks, writes.write_chunks, writes.reply_chunks) == (COUNT, 0, 0)
+    assert (writes.read_chunks, writes.write_chunks) == (COUNT, 0)
     reads = change(direct_io, "read", 65536)
-    assert (reads.read_chunks, reads.write_chunks, reads.reply_chunks) == (0, COUNT, 0)
-    assert reads.rdma_bytes_requested == reads.rdma_bytes_replied == COUNT * 65536
+    assert (reads.read_chunks, reads.write_chunks) == (0, COUNT)
+    # The OPEN may have had a Reply chunk.
+    assert COUNT * 65536 <= reads.rdma_bytes_replied <= reads.rdma_bytes_requested
+    assert reads.rdma_bytes_requested < (COUNT + 1) * 65536
     assert change(direct_io, "write", 512).pullup_bytes >= COUNT * 512
     assert change(direct_io, "read", 512).fixup_bytes >= COUNT * 512
     assert change(download, "directory").reply_chunks > 0

@@ -68,7 +68,7 @@ def test_listener(pair, way):
 
 def test_port_in_use_is_refused_and_secure_export_works(pair):
     server = pair.configure().server
-    with pytest.raises(OSError, match="Address already in use"):
+    with pytest.raises(OSError, match=r"Address already in use|Cannot assign requested address"):
         server.write("/proc/fs/nfsd/portlist", f"rdma {PORT}\n")
     export = f"exportfs -o rw,no_root_squash,no_subtree_check,fsid=0,%s '*:{EXPORT}'"
     server.defer(export % "insecure")

@@ -112,7 +112,7 @@ def test_server_counters_count_and_reset(pair):
     def counters():
         return [pair.server.sysctl(f"svc_rdma/rdma_stat_{n}") for n in ("recv", "read", "write")]
 
-    mount = pair.configure().mount("3")
+    mount = pair.configure().mount("3", "noacl")
     upload(pair, mount, "buffered")
     received, read, written = counters()
     assert (received, read, written) == (mount.xprt().sends, mount.xprt().read_chunks, 0)

@@ -212,8 +212,8 @@ static void posix_acl(const char *name, unsigned int users)
 /* The same rights in NFSv4's form or in POSIX's, whichever this end speaks. */
 void acls(void)
 {
-	/* nfsd decodes no NFSv3 ACL that is larger than a page. */
-	static const unsigned int users[] = { 7, 165, 205, 335 };
+	/* Even over TCP, Linux moves no NFSv3 ACL whose message exceeds a page. */
+	static const unsigned int users[] = { 7, 165, 205, 320 };
 	bool nfs4 = getxattr(".", NFS4_ACL, NULL, 0) >= 0;
 	char name[32];
 

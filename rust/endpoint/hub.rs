@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What all connections share: the owners' workqueue, the buffer cache, and the register through
+//! which device events and the status file reach each of them.
+
+use crate::{
+    ib::{
+        DeviceEvent,
+        DeviceKey,
+        Watch,
+        Watcher, //
+    },
+    os::{
+        self,
+        global::{
+            Global,
+            Published, //
+        },
+        log,
+        memory::Cache,
+        procfs::{
+            File,
+            Output,
+            Show, //
+        },
+        work::Queue, //
+    }, //
+};
+use core::ptr;
+use kernel::{
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNode, //
+    },
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+
+/// The default inline threshold: the smallest that holds a 4 KiB READ or WRITE with its headers.
+pub(crate) const DEFAULT_INLINE: i32 = 5120;
+
+static HUB: Global<Hub> = Global::new();
+
+/// A mount's transport, a server's connection or a listener.
+///
+/// Both methods run under the register's lock, so they must not wait for anything.
+pub(crate) trait Member: Send + Sync + 'static {
+    fn device_event(self: Arc<Self>, device: DeviceKey, event: DeviceEvent);
+
+    /// Writes the member's line of the status file, without the newline.
+    fn report(&self, output: &Output<'_>);
+}
+
+#[pin_data]
+pub(crate) struct Hub {
+    /// Keyed by address.
+    #[pin]
+    members: Mutex<RBTree<usize, Arc<dyn Member>>>,
+    devices: Atomic<i32>,
+    pub(crate) queue: Arc<Queue>,
+    pub(super) cache: Arc<Cache>,
+}
+
+impl Hub {
+    pub(crate) fn get() -> Result<Arc<Self>> {
+        HUB.get()
+    }
+
+    pub(crate) fn has_devices(&self) -> bool {
+        self.devices.load(Relaxed) > 0
+    }
+
+    /// Keeps `member` until it leaves.
+    pub(crate) fn join<M: Member>(&self, member: Arc<M>) -> Result {
+        let key = Arc::as_ptr(&member).addr();
+        let node = RBTreeNode::new(key, member as Arc<dyn Member>, GFP_KERNEL | __GFP_NOWARN)?;
+        self.members.lock().insert(node);
+        Ok(())
+    }
+
+    pub(crate) fn leave<M: Member>(&self, member: &M) {
+        self.members.lock().remove(&ptr::from_ref(member).addr());
+    }
+}
+
+impl Watcher for Hub {
+    fn device_event(&self, device: DeviceKey, event: DeviceEvent) {
+        match event {
+            DeviceEvent::Added => self.devices.add(1, Relaxed),
+            DeviceEvent::Removed => self.devices.add(-1, Relaxed),
+            DeviceEvent::Fatal(name) if os::may_log() => {
+                log!(pr_err, "device {name} reported a fatal error")
+            }
+            _ => {}
+        }
+        for member in self.members.lock().values() {
+            member.clone().device_event(device, event);
+        }
+    }
+}
+
+impl Show for Hub {
+    fn show(&self, output: &Output<'_>) {
+        for member in self.members.lock().values() {
+            member.report(output);
+            writeln!(output);
+        }
+    }
+}
+
+/// Keeps the [`Hub`] in service. When this is dropped, every endpoint must have been ended.
+pub(crate) struct Registration {
+    _status: File<Hub>,
+    _watch: Watch,
+    _published: Published<Hub>,
+    queue: Arc<Queue>,
+}
+
+impl Registration {
+    pub(crate) fn new() -> Result<Self> {
+        let queue = Queue::new(c"rpcrdma")?;
+        let cache = Arc::new(
+            Cache::new(c"rpcrdma_buffer", DEFAULT_INLINE as u32)?,
+            GFP_KERNEL,
+        )?;
+        let hub = pin_init!(Hub {
+            members <- new_mutex!(RBTree::new()),
+            devices: Atomic::new(0),
+            queue,
+            cache,
+        });
+        let hub = Arc::pin_init(hub, GFP_KERNEL)?;
+        Ok(Self {
+            _status: File::create(c"fs/rpcrdma", c"connections", hub.clone())?,
+            _watch: Watch::new(c"rpcrdma", hub.clone())?,
+            queue: hub.queue.clone(),
+            _published: HUB.publish(hub)?,
+        })
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // The first flush waits for the last tear-downs, and the second for any wake-up that a
+        // handler slipped in meanwhile.
+        self.queue.flush();
+        self.queue.flush();
+    }
+}

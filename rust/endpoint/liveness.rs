@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Telling a dead peer from a slow one.
+//!
+//! Silence proves nothing, so it only leads to a probe. The peer's adapter acknowledges that with
+//! no help from its software. If it does not, the probe fails, which ends the endpoint.
+
+use crate::ib::{
+    Op,
+    SendQueue, //
+};
+
+/// How long a counter has stood still.
+#[derive(Clone, Copy)]
+struct Standstill {
+    value: Option<u64>,
+    since: u64,
+}
+
+impl Standstill {
+    /// A counter that is `None` is not expected to move.
+    fn observe(&mut self, value: Option<u64>, now: u64) -> u64 {
+        if value.is_none() || value != self.value {
+            *self = Self { value, since: now };
+        }
+        now.saturating_sub(self.since)
+    }
+}
+
+/// Times are in milliseconds, and are as exact as the calls are frequent.
+pub(crate) struct Liveness {
+    receives: Standstill,
+    completions: Standstill,
+}
+
+impl Liveness {
+    pub(crate) fn new() -> Self {
+        let unseen = Standstill {
+            value: None,
+            since: 0,
+        };
+        Self {
+            receives: unseen,
+            completions: unseen,
+        }
+    }
+
+    /// Probes once for each `interval` in which `receives`, a count of messages, has not moved.
+    ///
+    /// That is `None` while no message is expected. An interval of zero turns probing off.
+    pub(crate) fn probe<T>(
+        &mut self,
+        queue: &mut SendQueue<T>,
+        receives: Option<u64>,
+        interval: u64,
+        now: u64,
+    ) {
+        // Timers may fire a tick early. Work that is waiting for its completion is a probe already.
+        let silence = self.receives.observe(receives, now) + interval / 8;
+        if interval > 0
+            && silence >= interval
+            && queue.progress().is_none()
+            && queue.submit_one(Op::Probe).is_ok()
+        {
+            self.receives.since = now;
+        }
+    }
+
+    /// How long the send queue has waited for a completion without getting one.
+    pub(crate) fn stalled_for<T>(&mut self, queue: &SendQueue<T>, now: u64) -> u64 {
+        self.completions.observe(queue.progress(), now)
+    }
+}

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The parts of log lines and of the status file that both sides share.
+
+use crate::{
+    ib::Port,
+    os::{
+        self,
+        procfs::Output,
+        Tally, //
+    },
+    proto::offer::Offer, //
+};
+use core::{
+    fmt,
+    net::SocketAddr, //
+};
+
+/// Displays as ` on DEVICE`, or as nothing if no device is known.
+pub(crate) struct OnDevice(pub(crate) Option<(Port, SocketAddr)>);
+
+impl fmt::Display for OnDevice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.map_or(Ok(()), |(port, _)| write!(f, " on {port}"))
+    }
+}
+
+/// Displays a value, or `-` for none.
+struct Known<T>(Option<T>);
+
+impl<T: fmt::Display> fmt::Display for Known<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.as_ref().map_or(Ok(()), |value| value.fmt(f))?;
+        f.write_str(if self.0.is_none() { "-" } else { "" })
+    }
+}
+
+/// The fields that begin every line of the status file.
+pub(crate) struct Identity {
+    pub(crate) role: &'static str,
+    pub(crate) state: &'static str,
+    pub(crate) local: Option<SocketAddr>,
+    pub(crate) peer: Option<SocketAddr>,
+    pub(crate) port: Option<Port>,
+}
+
+impl Identity {
+    pub(crate) fn write(&self, output: &Output<'_>) {
+        let (local, peer) = (Known(self.local), Known(self.peer));
+        let (device, port) = (Known(self.port), Known(self.port.map(|port| port.number)));
+        write!(
+            output,
+            "role={} state={} local={local} peer={peer}",
+            self.role, self.state
+        );
+        write!(output, " device={device} port={port}");
+    }
+}
+
+/// What was agreed on the latest connection, and what all of them have carried.
+#[derive(Default)]
+pub(crate) struct Traffic {
+    inline_send: Tally,
+    inline_receive: Tally,
+    remote_invalidate: Tally,
+    connected_at: Tally,
+    connects: Tally,
+    pub(crate) credits: Tally,
+    pub(crate) in_flight: Tally,
+    sends: Tally,
+    pub(crate) receives: Tally,
+    pub(crate) bytes_sent: Tally,
+    pub(crate) bytes_received: Tally,
+    pub(crate) bad_messages: Tally,
+}
+
+impl Traffic {
+    pub(crate) fn connected(&self, agreed: &Offer) {
+        self.inline_send.set(agreed.send);
+        self.inline_receive.set(agreed.receive);
+        self.remote_invalidate.set(agreed.remote_invalidate.into());
+        self.connected_at.set((os::now() / 1000) as usize);
+        self.connects.add(1);
+    }
+
+    /// The smaller inline threshold, or zero before the first connection.
+    pub(crate) fn threshold(&self) -> usize {
+        self.inline_send.get().min(self.inline_receive.get()) as usize
+    }
+
+    /// Counts a message, with the bytes in its chunks.
+    pub(crate) fn sent(&self, bytes: usize) {
+        self.sends.add(1);
+        self.bytes_sent.add(bytes);
+    }
+
+    /// Counts a message. The bytes in its chunks are added when they have arrived.
+    pub(crate) fn received(&self, bytes: usize) {
+        self.receives.add(1);
+        self.bytes_received.add(bytes);
+    }
+
+    pub(crate) fn write(&self, output: &Output<'_>, is_connected: bool) {
+        write_tallies(
+            output,
+            &[
+                ("inline_send", &self.inline_send),
+                ("inline_receive", &self.inline_receive),
+                ("remote_invalidate", &self.remote_invalidate),
+                ("credits", &self.credits),
+                ("in_flight", &self.in_flight),
+                ("connects", &self.connects),
+                ("sends", &self.sends),
+                ("receives", &self.receives),
+                ("bytes_sent", &self.bytes_sent),
+                ("bytes_received", &self.bytes_received),
+                ("bad_messages", &self.bad_messages),
+            ],
+        );
+        let age = (os::now() / 1000).saturating_sub(self.connected_at.get());
+        write!(output, " age={}", Known(is_connected.then_some(age)));
+    }
+}
+
+/// Adds fields to a line of the status file.
+pub(crate) fn write_tallies(output: &Output<'_>, fields: &[(&str, &Tally)]) {
+    for (name, tally) in fields {
+        write!(output, " {name}={}", tally.get());
+    }
+}

@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Fast memory registration for a requester: a pool of regions, and those that one RPC uses.
+//!
+//! The states of a region, and the steps between them, are those of [`Region`].
+
+#![forbid(unsafe_code)]
+
+use crate::{
+    ib::{
+        Access,
+        Chain,
+        Domain,
+        Free,
+        Invalidated,
+        Op,
+        QueuePair,
+        Region,
+        Registered,
+        SendQueue,
+        Ticket, //
+    },
+    os::lease::Lease,
+    proto::{
+        call::{
+            Offered,
+            Role, //
+        },
+        chunk::Segment, //
+    }, //
+};
+use core::mem;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+/// A connection's free regions. It grows with use, and the credits bound it.
+pub(crate) struct Pool {
+    /// Oldest first: a key has only eight bits that change, so a region should rest long.
+    free: KVVec<Region<Free>>,
+    /// The regions that exist, free or not. `free` always has room for them all.
+    count: usize,
+    pages: usize,
+}
+
+impl Pool {
+    pub(crate) fn new(pages: usize) -> Self {
+        Self {
+            free: KVVec::new(),
+            count: 0,
+            pages,
+        }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The most pages that one region covers.
+    pub(crate) fn pages(&self) -> usize {
+        self.pages
+    }
+
+    /// Takes a region out of the pool and out of the count, until the caller has used it.
+    fn take(&mut self, domain: &Arc<Domain>) -> Result<Region<Free>> {
+        if let Ok(region) = self.free.remove(0) {
+            self.count -= 1;
+            return Ok(region);
+        }
+        self.free
+            .reserve(self.count + 1, GFP_KERNEL | __GFP_NOWARN)?;
+        Region::new(domain, self.pages)
+    }
+}
+
+enum State<T> {
+    /// The ticket is for the invalidation, which must not fail for lack of memory.
+    Registered(Region<Registered>, Ticket<T>),
+    /// The send queue has the region.
+    Invalidating,
+    /// The region stays here, so that a late remote invalidation cannot hit its next use.
+    Fenced(Region<Free>),
+}
+
+struct Part<T> {
+    role: Role,
+    segment: Segment,
+    state: State<T>,
+}
+
+/// The memory that one RPC lets the peer reach. `T` is the tag of the send queue.
+pub(crate) struct Exposure<T>(KVec<Part<T>>);
+
+impl<T> Default for Exposure<T> {
+    fn default() -> Self {
+        Self(KVec::new())
+    }
+}
+
+impl<T: Copy> Exposure<T> {
+    /// Adds a segment, whose registration joins `chain`.
+    pub(crate) fn add(
+        &mut self,
+        pool: &mut Pool,
+        queues: &mut QueuePair<T>,
+        chain: &mut Chain<T>,
+        (xid, role, lease): (u32, Role, Lease),
+    ) -> Result {
+        self.0.reserve(1, GFP_KERNEL | __GFP_NOWARN)?;
+        let (register, invalidate) = (queues.send().ticket()?, queues.send().ticket()?);
+        let length = lease.len().try_into()?;
+        let access = if role == Role::Read {
+            Access::Read
+        } else {
+            Access::Write
+        };
+        let (region, op) = pool.take(queues.domain())?.register(lease, access, xid)?;
+        pool.count += 1;
+        chain.push(register, op);
+        let segment = Segment {
+            handle: region.key(),
+            length,
+            offset: region.address(),
+        };
+        let state = State::Registered(region, invalidate);
+        Ok(self.0.push_within_capacity(Part {
+            role,
+            segment,
+            state,
+        })?)
+    }
+
+    pub(crate) fn has_key(&self, key: u32) -> bool {
+        self.0.iter().any(|part| part.segment.handle == key)
+    }
+
+    /// Whether invalidating `key` might hit a region that is in use. Some devices ignore the
+    /// key's changing byte.
+    pub(crate) fn is_exposed_to(&self, key: u32) -> bool {
+        let is_hit = |part: &Part<T>| part.segment.handle >> 8 == key >> 8;
+        self.0
+            .iter()
+            .any(|part| is_hit(part) && matches!(part.state, State::Registered(..)))
+    }
+
+    /// Takes note that the peer has invalidated one of the keys.
+    pub(crate) fn invalidated(&mut self, proof: Invalidated, queue: &mut SendQueue<T>) {
+        let Some(part) = self
+            .0
+            .iter_mut()
+            .find(|part| part.segment.handle == proof.key())
+        else {
+            return;
+        };
+        part.state = match mem::replace(&mut part.state, State::Invalidating) {
+            State::Registered(region, ticket) => match region.invalidated(proof) {
+                Ok(region) => {
+                    queue.recycle(ticket);
+                    State::Fenced(region)
+                }
+                Err(region) => State::Registered(region, ticket),
+            },
+            other => other,
+        };
+    }
+
+    /// Invalidates what is still registered, and returns how many regions that is.
+    ///
+    /// Each comes back from the queue with `tag`, for [`Exposure::fenced`].
+    pub(crate) fn fence(&mut self, queue: &mut SendQueue<T>, tag: T) -> usize {
+        let mut chain = Chain::default();
+        for part in self.0.iter_mut() {
+            match mem::replace(&mut part.state, State::Invalidating) {
+                State::Registered(region, ticket) => {
+                    chain.push(ticket, Op::Invalidate(region));
+                    chain.tag(tag);
+                }
+                other => part.state = other,
+            }
+        }
+        let count = chain.len();
+        queue.submit(chain);
+        count
+    }
+
+    pub(crate) fn fenced(&mut self, region: Region<Free>) {
+        if let Some(part) = self
+            .0
+            .iter_mut()
+            .find(|part| part.segment.handle == region.key())
+        {
+            part.state = State::Fenced(region);
+        }
+    }
+
+    /// Whether the peer can reach none of the memory.
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.0
+            .iter()
+            .all(|part| matches!(part.state, State::Fenced(_)))
+    }
+
+    /// Returns the fenced regions to the pool, and destroys any others.
+    pub(crate) fn release(self, pool: &mut Pool) {
+        for part in self.0 {
+            let is_kept = match part.state {
+                State::Fenced(region) => pool.free.push_within_capacity(region).is_ok(),
+                _ => false,
+            };
+            pool.count -= usize::from(!is_kept);
+        }
+    }
+}
+
+impl<T> Offered for Exposure<T> {
+    fn segments(&self, role: Role) -> impl Iterator<Item = Segment> {
+        self.0
+            .iter()
+            .filter(move |part| part.role == role)
+            .map(|part| part.segment)
+    }
+}

@@ -1,0 +1,324 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Connection manager ids and their events.
+
+use super::{
+    message,
+    Limits,
+    Port, //
+};
+use crate::os::{
+    self,
+    bindings,
+    net::{
+        raw_address,
+        read_address,
+        Net, //
+    }, //
+};
+use core::{
+    mem,
+    net::SocketAddr,
+    ptr,
+    slice, //
+};
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc, //
+    }, //
+};
+
+/// What the connection manager reports about an id.
+pub(crate) enum CmEvent<'a> {
+    AddressResolved,
+    RouteResolved,
+    /// The connection is up. On the active side, this has the peer's private data.
+    Established(&'a [u8]),
+    AddressFailed(Error),
+    RouteFailed(Error),
+    ConnectFailed(Error),
+    Unreachable,
+    /// The peer said no, for the reason given.
+    Rejected(&'static CStr),
+    Disconnected,
+    AddressChanged,
+    /// The device's removal is waiting for this id to be dropped.
+    DeviceRemoved,
+}
+
+impl<'a> CmEvent<'a> {
+    /// Translates an event, unless it is one that changes nothing.
+    ///
+    /// # Safety
+    ///
+    /// The arguments are those of an event handler call that outlasts `'a`.
+    pub(super) unsafe fn from_raw(
+        id: *mut bindings::rdma_cm_id,
+        event: &'a bindings::rdma_cm_event,
+    ) -> Option<Self> {
+        let error = || match event.status {
+            status @ -4095..0 => Error::from_errno(status),
+            _ => EIO,
+        };
+        Some(match event.event {
+            bindings::RDMA_CM_EVENT_ADDR_RESOLVED => Self::AddressResolved,
+            bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => Self::RouteResolved,
+            // SAFETY: As the caller promises.
+            bindings::RDMA_CM_EVENT_ESTABLISHED => {
+                Self::Established(unsafe { private_data(event) })
+            }
+            bindings::RDMA_CM_EVENT_ADDR_ERROR => Self::AddressFailed(error()),
+            bindings::RDMA_CM_EVENT_ROUTE_ERROR => Self::RouteFailed(error()),
+            bindings::RDMA_CM_EVENT_CONNECT_ERROR => Self::ConnectFailed(error()),
+            bindings::RDMA_CM_EVENT_UNREACHABLE => Self::Unreachable,
+            bindings::RDMA_CM_EVENT_REJECTED => {
+                // SAFETY: A rejected id has a device, and the result is a constant.
+                Self::Rejected(unsafe { message(bindings::rdma_reject_msg(id, event.status)) })
+            }
+            bindings::RDMA_CM_EVENT_DISCONNECTED => Self::Disconnected,
+            bindings::RDMA_CM_EVENT_ADDR_CHANGE => Self::AddressChanged,
+            bindings::RDMA_CM_EVENT_DEVICE_REMOVAL => Self::DeviceRemoved,
+            _ => return None,
+        })
+    }
+}
+
+/// The private data of an event.
+///
+/// # Safety
+///
+/// The event is being delivered for a reliable connection.
+pub(super) unsafe fn private_data(event: &bindings::rdma_cm_event) -> &[u8] {
+    // SAFETY: A connection's events use this member.
+    let param = unsafe { &event.param.conn };
+    if param.private_data.is_null() {
+        return &[];
+    }
+    // SAFETY: The core keeps the data valid while it delivers the event.
+    unsafe { slice::from_raw_parts(param.private_data.cast(), param.private_data_len.into()) }
+}
+
+/// Receives an id's events, one at a time and in process context.
+///
+/// Dropping the id waits for its handler, so a handler must leave that to someone else.
+pub(crate) trait CmHandler: Send + Sync + Sized + 'static {
+    fn cm_event(this: &Arc<Self>, event: CmEvent<'_>);
+}
+
+/// # Safety
+///
+/// Only `rdma_cm` calls this, for an id whose context is an `H` that its [`CmId`] keeps alive.
+pub(super) unsafe extern "C" fn deliver<H: CmHandler>(
+    id: *mut bindings::rdma_cm_id,
+    event: *mut bindings::rdma_cm_event,
+) -> c_int {
+    // SAFETY: As the caller promises.
+    let (handler, event) = unsafe { (os::borrow((*id).context), CmEvent::from_raw(id, &*event)) };
+    if let Some(event) = event {
+        H::cm_event(&handler, event);
+    }
+    0
+}
+
+/// How many RDMA Reads may be outstanding in each direction.
+pub(crate) struct ReadDepths {
+    pub(crate) issued: u8,
+    pub(crate) served: u8,
+}
+
+/// An `rdma_cm_id`.
+///
+/// # Invariants
+///
+/// The value owns `raw`, whose context points to `_handler`. Its event handler never returns a
+/// value that would make the core destroy it.
+pub(crate) struct CmId {
+    pub(super) raw: *mut bindings::rdma_cm_id,
+    has_queue_pair: AtomicFlag,
+    _handler: Arc<dyn Send + Sync>,
+}
+
+// SAFETY: `rdma_cm` does its own locking.
+unsafe impl Send for CmId {}
+// SAFETY: As above.
+unsafe impl Sync for CmId {}
+
+impl CmId {
+    pub(crate) fn new<H: CmHandler>(net: &Net, handler: Arc<H>) -> Result<Self> {
+        // SAFETY: `deliver::<H>` expects an `H`, and always returns zero.
+        unsafe { Self::create(net, handler, Some(deliver::<H>)) }
+    }
+
+    /// # Safety
+    ///
+    /// `callback` expects an `H` as context, and returns zero for the new id's own events.
+    pub(super) unsafe fn create<H: Send + Sync + 'static>(
+        net: &Net,
+        handler: Arc<H>,
+        callback: bindings::rdma_cm_event_handler,
+    ) -> Result<Self> {
+        // SAFETY: The namespace is live, and the result keeps the context alive.
+        let raw = from_err_ptr(unsafe {
+            bindings::__rdma_create_kernel_id(
+                net.as_raw(),
+                callback,
+                Arc::as_ptr(&handler).cast_mut().cast(),
+                bindings::RDMA_PS_TCP,
+                bindings::IB_QPT_RC,
+                c"rpcrdma".as_char_ptr(),
+            )
+        })?;
+        // SAFETY: The id is new, and the caller vouches for the callback.
+        Ok(unsafe { Self::from_raw(raw, handler) })
+    }
+
+    /// # Safety
+    ///
+    /// The arguments meet the type's invariants, and the id has no queue pair.
+    pub(super) unsafe fn from_raw(
+        raw: *mut bindings::rdma_cm_id,
+        handler: Arc<dyn Send + Sync>,
+    ) -> Self {
+        Self {
+            raw,
+            has_queue_pair: AtomicFlag::new(false),
+            _handler: handler,
+        }
+    }
+
+    /// Succeeds once, since an id has room for one queue pair.
+    pub(super) fn claim_queue_pair(&self) -> Result {
+        match self.has_queue_pair.xchg(true, Relaxed) {
+            false => Ok(()),
+            true => Err(EBUSY),
+        }
+    }
+
+    /// Sets the type of service, which lossless networks select traffic by. Zero leaves the default.
+    pub(crate) fn set_service_type(&self, tos: usize) {
+        if let Ok(tos @ 1..) = u8::try_from(tos) {
+            // SAFETY: The id is valid.
+            unsafe { bindings::rdma_set_service_type(self.raw, tos.into()) };
+        }
+    }
+
+    /// Takes `address` alone, so an IPv6 wildcard leaves IPv4 free, and the device that has it.
+    pub(crate) fn bind(&self, address: SocketAddr) -> Result {
+        let (mut address, _) = raw_address(address);
+        // SAFETY: The id is valid, and the address is copied.
+        unsafe {
+            to_result(bindings::rdma_set_afonly(self.raw, 1))?;
+            to_result(bindings::rdma_bind_addr(
+                self.raw,
+                (&raw mut address).cast(),
+            ))
+        }
+    }
+
+    /// Starts looking for a device that reaches `peer`.
+    pub(crate) fn resolve_address(&self, peer: SocketAddr, timeout_ms: u64) -> Result {
+        let (peer, _) = raw_address(peer);
+        let (peer, timeout) = ((&raw const peer).cast(), timeout_ms as c_ulong);
+        // SAFETY: The id is valid, and the address is copied.
+        to_result(unsafe { bindings::rdma_resolve_addr(self.raw, ptr::null_mut(), peer, timeout) })
+    }
+
+    pub(crate) fn resolve_route(&self, timeout_ms: u64) -> Result {
+        // SAFETY: The id is valid.
+        to_result(unsafe { bindings::rdma_resolve_route(self.raw, timeout_ms as c_ulong) })
+    }
+
+    fn parameters(private_data: &[u8; 8], depths: ReadDepths) -> bindings::rdma_conn_param {
+        bindings::rdma_conn_param {
+            private_data: private_data.as_ptr().cast(),
+            private_data_len: 8,
+            initiator_depth: depths.issued,
+            responder_resources: depths.served,
+            retry_count: 6,
+            // The rest stays zero. That includes retries for a missing Receive, which credits
+            // rule out.
+            // SAFETY: All zeroes is valid for these plain fields.
+            ..unsafe { mem::zeroed() }
+        }
+    }
+
+    pub(crate) fn connect(&self, private_data: &[u8; 8], depths: ReadDepths) -> Result {
+        let mut parameters = Self::parameters(private_data, depths);
+        // SAFETY: The id is valid, and the parameters are copied.
+        to_result(unsafe { bindings::rdma_connect(self.raw, &mut parameters) })
+    }
+
+    pub(crate) fn accept(&self, private_data: &[u8; 8], depths: ReadDepths) -> Result {
+        let mut parameters = Self::parameters(private_data, depths);
+        // SAFETY: The id is valid, the parameters are copied, and the required lock is held.
+        to_result(unsafe {
+            bindings::rdma_lock_handler(self.raw);
+            let status = bindings::rdma_accept(self.raw, &mut parameters);
+            bindings::rdma_unlock_handler(self.raw);
+            status
+        })
+    }
+
+    /// Says that data has arrived, in case the last message of the handshake was lost.
+    pub(crate) fn confirm(&self) {
+        // SAFETY: The id is valid. In any other state than the one meant, this does nothing.
+        unsafe { bindings::rdma_notify(self.raw, bindings::IB_EVENT_COMM_EST) };
+    }
+
+    /// Tells the peer of an established connection that it is over. No answer is awaited.
+    pub(crate) fn disconnect(&self) {
+        // SAFETY: The id is valid.
+        unsafe { bindings::rdma_disconnect(self.raw) };
+    }
+
+    /// The device, which is set once and then stays until the id is destroyed.
+    pub(super) fn device(&self) -> Result<*mut bindings::ib_device> {
+        // SAFETY: The id is valid.
+        let device = unsafe { (&raw const (*self.raw).device).read_volatile() };
+        (!device.is_null()).then_some(device).ok_or(ENODEV)
+    }
+
+    pub(super) fn port_number(&self) -> u32 {
+        // SAFETY: The id is valid.
+        unsafe { (*self.raw).port_num }
+    }
+
+    pub(crate) fn port(&self) -> Result<Port> {
+        // SAFETY: The id keeps its device alive.
+        Ok(unsafe { Port::new(self.device()?, self.port_number()) })
+    }
+
+    pub(crate) fn limits(&self) -> Result<Limits> {
+        // SAFETY: The id keeps its device alive.
+        Ok(unsafe { Limits::new(self.device()?) })
+    }
+
+    /// Whether `rdma_rw` may use memory regions on this port, as it must on iWARP.
+    pub(crate) fn transfers_use_regions(&self) -> bool {
+        // SAFETY: The device is live. Only with regions can one context need several requests.
+        let requests =
+            |device| unsafe { bindings::rdma_rw_max_send_wr(device, self.port_number(), 1, 0) };
+        self.device().is_ok_and(|device| requests(device) > 1)
+    }
+
+    pub(crate) fn local_address(&self) -> Result<SocketAddr> {
+        // SAFETY: The id is valid, and the storage is large enough for any address.
+        unsafe { read_address(&raw const (*self.raw).route.addr.src_addr) }
+    }
+}
+
+impl Drop for CmId {
+    fn drop(&mut self) {
+        // SAFETY: We own the id. This waits for a running handler, and none runs afterwards.
+        unsafe { bindings::rdma_destroy_id(self.raw) };
+    }
+}

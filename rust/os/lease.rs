@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory that stays allocated for as long as a device may reach it.
+
+use super::bindings;
+use core::ptr::NonNull;
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::atomic::{
+        atomic_load,
+        Acquire, //
+    },
+    types::Opaque, //
+};
+
+/// Lets the owner of some memory wait until every [`Loan`] of it is back.
+pub(crate) struct Lender(Opaque<bindings::atomic_t>);
+
+// SAFETY: The count is only ever changed atomically.
+unsafe impl Send for Lender {}
+
+impl Lender {
+    pub(crate) fn new() -> Self {
+        Self(Opaque::zeroed())
+    }
+
+    /// Counts one more loan.
+    ///
+    /// # Safety
+    ///
+    /// The lender is neither moved nor freed until [`Lender::wait`] has returned after this call.
+    pub(crate) unsafe fn lend(&self) -> Loan {
+        // SAFETY: The count is valid.
+        unsafe { bindings::rpcrdma_atomic_add(1, self.0.get()) };
+        Loan(NonNull::from(&self.0).cast())
+    }
+
+    pub(crate) fn is_lent(&self) -> bool {
+        // SAFETY: The count is valid, and is only ever changed atomically.
+        unsafe { atomic_load(&raw mut (*self.0.get()).counter, Acquire) != 0 }
+    }
+
+    /// Sleeps until no loan is out.
+    pub(crate) fn wait(&self) {
+        // SAFETY: The count is valid.
+        unsafe { bindings::rpcrdma_wait_for_zero(self.0.get()) };
+    }
+}
+
+/// One count of a [`Lender`].
+pub(crate) struct Loan(NonNull<bindings::atomic_t>);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // SAFETY: The lender lives until the count is zero. After the decrement, only its address
+        // is used.
+        unsafe { bindings::rpcrdma_dec_and_wake(self.0.as_ptr()) };
+    }
+}
+
+/// A run of bytes, as pieces of single pages, that cannot be freed while the lease exists.
+///
+/// Leaking a lease leaks the pages or blocks their lender. It never frees them early.
+///
+/// # Invariants
+///
+/// The lease holds a reference on each extent's page, unless that page is not reference counted
+/// (it is slab memory), in which case `loan` keeps it allocated. `len` is the sum of the extents.
+pub(crate) struct Lease {
+    extents: KVec<bindings::bio_vec>,
+    len: usize,
+    loan: Option<Loan>,
+}
+
+// SAFETY: Page references and loans can be dropped on any thread.
+unsafe impl Send for Lease {}
+
+impl Lease {
+    /// Leases `len` bytes that begin `start` bytes into a sequence of pages.
+    ///
+    /// # Safety
+    ///
+    /// `page(n)` returns a live page for each `n` that the range touches. If that page is not
+    /// reference counted, the memory in the range stays allocated until `loan` is dropped.
+    pub(crate) unsafe fn new(
+        start: usize,
+        len: usize,
+        loan: Option<Loan>,
+        mut page: impl FnMut(usize) -> *mut bindings::page,
+    ) -> Result<Self> {
+        let count = (start % PAGE_SIZE + len).div_ceil(PAGE_SIZE);
+        let mut lease = Self {
+            extents: KVec::with_capacity(count, GFP_KERNEL | __GFP_NOWARN)?,
+            len: 0,
+            loan,
+        };
+        while lease.len < len {
+            let at = start + lease.len;
+            let size = (PAGE_SIZE - at % PAGE_SIZE).min(len - lease.len);
+            let page = page(at / PAGE_SIZE);
+            // SAFETY: The page is live.
+            let counted = unsafe { bindings::rpcrdma_page_is_counted(page) };
+            if !counted && lease.loan.is_none() {
+                return Err(EFAULT);
+            }
+            lease.extents.push_within_capacity(bindings::bio_vec {
+                bv_page: page,
+                bv_len: size as u32,
+                bv_offset: (at % PAGE_SIZE) as u32,
+            })?;
+            if counted {
+                // SAFETY: The page is live and counted.
+                unsafe { bindings::rpcrdma_get_page(page) };
+            }
+            lease.len += size;
+        }
+        Ok(lease)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn extents(&self) -> &[bindings::bio_vec] {
+        &self.extents
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        for extent in &self.extents {
+            // SAFETY: The page is still live, since `loan` is dropped after this, so it is counted
+            // now exactly if it was when we took our reference.
+            unsafe {
+                if self.loan.is_none() || bindings::rpcrdma_page_is_counted(extent.bv_page) {
+                    bindings::rpcrdma_put_page(extent.bv_page);
+                }
+            }
+        }
+    }
+}

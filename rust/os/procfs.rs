@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A read-only file in a directory of its own under `/proc`.
+
+use super::bindings;
+use core::{
+    fmt,
+    ptr, //
+};
+use kernel::{
+    prelude::*,
+    seq_file::SeqFile,
+    sync::Arc, //
+};
+
+/// Text that is being read through a `seq_file`.
+pub(crate) struct Output<'a>(&'a SeqFile);
+
+impl Output<'_> {
+    /// Wraps a C `seq_file`.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is the argument of a `show` callback that outlasts the result.
+    pub(crate) unsafe fn from_raw(raw: *mut bindings::seq_file) -> Self {
+        // SAFETY: As the caller promises.
+        Self(unsafe { SeqFile::from_raw(raw.cast()) })
+    }
+
+    /// Lets `write!` append. A `seq_file` that overflows is asked for again, so this cannot fail.
+    pub(crate) fn write_fmt(&self, text: fmt::Arguments<'_>) {
+        self.0.call_printf(text);
+    }
+}
+
+/// The contents of a [`File`].
+pub(crate) trait Show: Send + Sync + 'static {
+    fn show(&self, output: &Output<'_>);
+}
+
+/// A file that only root may read. Dropping it removes its directory.
+pub(crate) struct File<T> {
+    directory: *mut bindings::proc_dir_entry,
+    contents: Arc<T>,
+}
+
+// SAFETY: The directory can be removed from any thread.
+unsafe impl<T: Show> Send for File<T> {}
+// SAFETY: A shared file offers nothing.
+unsafe impl<T: Show> Sync for File<T> {}
+
+impl<T: Show> File<T> {
+    pub(crate) fn create(directory: &CStr, name: &CStr, contents: Arc<T>) -> Result<Self> {
+        // SAFETY: The name is a C string, and is copied.
+        let directory = unsafe { bindings::proc_mkdir(directory.as_char_ptr(), ptr::null_mut()) };
+        if directory.is_null() {
+            return Err(ENOMEM);
+        }
+        let file = Self {
+            directory,
+            contents,
+        };
+        let (name, data) = (name.as_char_ptr(), Arc::as_ptr(&file.contents).cast_mut());
+        // SAFETY: `file` keeps the data alive until it has removed the entry.
+        let entry = unsafe {
+            bindings::proc_create_single_data(name, 0o400, directory, Some(Self::show), data.cast())
+        };
+        if entry.is_null() {
+            return Err(ENOMEM);
+        }
+        Ok(file)
+    }
+
+    /// # Safety
+    ///
+    /// Only procfs calls this, for the entry that [`File::create`] made.
+    unsafe extern "C" fn show(raw: *mut bindings::seq_file, _: *mut c_void) -> c_int {
+        // SAFETY: The private pointer is the entry's data, which lives while a read is running.
+        let contents = unsafe {
+            &*(*raw.cast::<kernel::bindings::seq_file>())
+                .private
+                .cast::<T>()
+        };
+        // SAFETY: This is a `show` callback.
+        contents.show(&unsafe { Output::from_raw(raw) });
+        0
+    }
+}
+
+impl<T> Drop for File<T> {
+    fn drop(&mut self) {
+        // SAFETY: We made the directory. This waits for running reads.
+        unsafe { bindings::proc_remove(self.directory) };
+    }
+}

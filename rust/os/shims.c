@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Symbols for the inline functions and macros that the Rust code needs. This is
+ * also bindgen's input. It holds no logic.
+ */
+
+#include <linux/bvec.h>
+#include <linux/module.h>
+#include <linux/net.h>
+#include <linux/percpu_counter.h>
+#include <linux/proc_fs.h>
+#include <linux/random.h>
+#include <linux/sched/mm.h>
+#include <linux/sunrpc/addr.h>
+#include <linux/sunrpc/bc_xprt.h>
+#include <linux/sunrpc/clnt.h>
+#include <linux/sunrpc/svc_xprt.h>
+#include <linux/sunrpc/xprt.h>
+#include <linux/sysctl.h>
+#include <linux/wait_bit.h>
+#include <linux/workqueue.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
+#include <rdma/rw.h>
+
+/* module! has no key for this. It tells the two rpcrdma modules apart in sysfs. */
+MODULE_VERSION("0.1.0-rust");
+
+#define SHIM(type, name, ...) \
+	type rpcrdma_##name(__VA_ARGS__); \
+	type rpcrdma_##name(__VA_ARGS__)
+
+#define CONSTANT(type, name, value) static const type RPCRDMA_##name __maybe_unused = (value)
+
+/* Gives up early under memory pressure: the caller waits and tries again. */
+CONSTANT(gfp_t, GFP_TRY, GFP_NOIO | __GFP_NORETRY | __GFP_NOWARN);
+CONSTANT(gfp_t, GFP_ZERO, __GFP_ZERO);
+CONSTANT(unsigned int, PF_NOIO, PF_MEMALLOC_NOIO);
+CONSTANT(unsigned int, PF_RESERVES, PF_MEMALLOC);
+CONSTANT(unsigned long, HZ, HZ);
+CONSTANT(int, IPPROTO_TCP, IPPROTO_TCP);
+CONSTANT(unsigned int, IPPROTO_MAX, IPPROTO_MAX);
+CONSTANT(unsigned int, WQ_FLAGS, WQ_UNBOUND | WQ_MEM_RECLAIM);
+
+/* bindgen's layouts are libclang's. These are the C compiler's. */
+SHIM(size_t, layout_sum, void)
+{
+	return sizeof(struct rpc_xprt) + sizeof(struct rpc_rqst) + sizeof(struct rpc_task) +
+	       sizeof(struct svc_xprt) + sizeof(struct svc_rqst) + sizeof(struct ib_device) +
+	       sizeof(struct ib_cq) + sizeof(struct rdma_cm_id) + sizeof(struct rdma_rw_ctx);
+}
+
+/* Bits, time and waiting */
+SHIM(void, set_bit, unsigned int bit, unsigned long *word) { set_bit(bit, word); }
+SHIM(void, clear_bit, unsigned int bit, unsigned long *word) { clear_bit(bit, word); }
+SHIM(bool, test_bit, unsigned int bit, const unsigned long *word) { return test_bit(bit, word); }
+SHIM(unsigned long, jiffies, void) { return jiffies; }
+SHIM(ktime_t, ktime_get, void) { return ktime_get(); }
+SHIM(void, wait_for_zero, atomic_t *count) { wait_var_event(count, !atomic_read_acquire(count)); }
+SHIM(void, dec_and_wake, atomic_t *count) { atomic_dec_and_wake_up(count); }
+SHIM(void, atomic_add, int n, atomic_t *count) { atomic_add(n, count); }
+
+/* Work */
+SHIM(struct workqueue_struct *, alloc_workqueue, const char *name, unsigned int flags)
+{
+	return alloc_workqueue("%s", flags, 0, name);
+}
+SHIM(void, init_delayed_work, struct delayed_work *work, work_func_t func)
+{
+	INIT_DELAYED_WORK(work, func);
+}
+SHIM(bool, queue_delayed_work, struct workqueue_struct *wq, struct delayed_work *work,
+     unsigned long delay)
+{
+	return queue_delayed_work(wq, work, delay);
+}
+SHIM(bool, mod_delayed_work, struct workqueue_struct *wq, struct delayed_work *work,
+     unsigned long delay)
+{
+	return mod_delayed_work(wq, work, delay);
+}
+
+/* Memory */
+SHIM(unsigned int, memalloc_save, unsigned int flags) { return memalloc_flags_save(flags); }
+SHIM(void, memalloc_restore, unsigned int flags) { memalloc_flags_restore(flags); }
+SHIM(void *, kmalloc, size_t size, gfp_t gfp) { return kmalloc(size, gfp); }
+SHIM(char *, kstrdup, const char *s) { return kstrdup(s, GFP_KERNEL); }
+SHIM(struct kmem_cache *, cache_create, const char *name, unsigned int size)
+{
+	return kmem_cache_create(name, size, NULL, SLAB_HWCACHE_ALIGN);
+}
+SHIM(void *, cache_alloc, struct kmem_cache *cache, gfp_t gfp) { return kmem_cache_alloc(cache, gfp); }
+SHIM(struct page *, alloc_page, gfp_t gfp) { return alloc_page(gfp); }
+SHIM(void, get_page, struct page *page) { get_page(page); }
+SHIM(void, put_page, struct page *page) { put_page(page); }
+SHIM(bool, page_is_counted, struct page *page) { return sendpage_ok(page); }
+SHIM(int, page_count, struct page *page) { return page_count(page); }
+SHIM(void *, page_address, struct page *page) { return page_address(page); }
+SHIM(struct page *, virt_to_page, const void *address) { return virt_to_page(address); }
+SHIM(struct scatterlist *, sg_set_next, struct scatterlist *sg, const struct bio_vec *bvec)
+{
+	sg_set_page(sg, bvec->bv_page, bvec->bv_len, bvec->bv_offset);
+	return sg_next(sg);
+}
+SHIM(int, counter_init, struct percpu_counter *c) { return percpu_counter_init(c, 0, GFP_KERNEL); }
+SHIM(void, counter_destroy, struct percpu_counter *c) { percpu_counter_destroy(c); }
+SHIM(void, counter_add, struct percpu_counter *c, s64 n) { percpu_counter_add(c, n); }
+SHIM(void, counter_set, struct percpu_counter *c, s64 n) { percpu_counter_set(c, n); }
+SHIM(s64, counter_sum, struct percpu_counter *c) { return percpu_counter_sum_positive(c); }
+
+/* Network namespaces */
+SHIM(void, get_net, struct net *net) { get_net(net); }
+SHIM(void, put_net, struct net *net) { put_net(net); }
+
+/* sunrpc */
+SHIM(void, xdr_buf_init, struct xdr_buf *buf, void *start, size_t len) { xdr_buf_init(buf, start, len); }
+
+/* Verbs */
+SHIM(struct ib_pd *, alloc_pd, struct ib_device *device) { return ib_alloc_pd(device, 0); }
+SHIM(struct ib_cq *, alloc_cq, struct ib_device *device, void *context, int entries)
+{
+	return ib_alloc_cq_any(device, context, entries, IB_POLL_WORKQUEUE);
+}
+SHIM(int, post_send, struct ib_qp *qp, const struct ib_send_wr *wr) { return ib_post_send(qp, wr, NULL); }
+SHIM(int, post_recv, struct ib_qp *qp, const struct ib_recv_wr *wr) { return ib_post_recv(qp, wr, NULL); }
+SHIM(void, next_key, struct ib_mr *mr) { ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey)); }
+SHIM(u64, dma_map, struct ib_device *device, void *start, size_t len, int direction)
+{
+	return ib_dma_map_single(device, start, len, direction);
+}
+SHIM(int, dma_mapping_error, struct ib_device *device, u64 address)
+{
+	return ib_dma_mapping_error(device, address);
+}
+/* Leaves the memory as it is, since someone else may be using it by now. */
+SHIM(void, dma_forget, struct ib_device *device, u64 address, size_t len, int direction)
+{
+	if (!ib_uses_virt_dma(device))
+		dma_unmap_single_attrs(device->dma_device, address, len, direction,
+				       DMA_ATTR_SKIP_CPU_SYNC);
+}
+SHIM(void, dma_to_cpu, struct ib_device *device, u64 address, size_t len, int direction)
+{
+	ib_dma_sync_single_for_cpu(device, address, len, direction);
+}
+SHIM(void, dma_to_device, struct ib_device *device, u64 address, size_t len, int direction)
+{
+	ib_dma_sync_single_for_device(device, address, len, direction);
+}
+SHIM(int, dma_map_sg, struct ib_device *device, struct scatterlist *sg, int entries, int direction)
+{
+	return ib_dma_map_sg(device, sg, entries, direction);
+}
+SHIM(void, dma_unmap_sg, struct ib_device *device, struct scatterlist *sg, int entries, int direction)
+{
+	ib_dma_unmap_sg(device, sg, entries, direction);
+}

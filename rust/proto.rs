@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! RPC-over-RDMA version 1 (RFC 8166, 8167 and 8797) as pure code.
+//!
+//! Nothing here does I/O, allocates, or reads a clock, so it also builds on the host for property
+//! tests. Its input comes from the peer, and a panic is a kernel `BUG()`, hence the lints.
+
+#![forbid(unsafe_code)]
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+pub(crate) mod call;
+pub(crate) mod chunk;
+pub(crate) mod credits;
+pub(crate) mod gather;
+pub(crate) mod header;
+pub(crate) mod offer;
+pub(crate) mod retry;
+pub(crate) mod scatter;
+pub(crate) mod shape;
+pub(crate) mod xdr;

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! When a requester connects again, and which failures it reports. Times are in milliseconds.
+
+/// The shortest time from one attempt's start to the next.
+const MIN_INTERVAL: u64 = 125;
+
+/// This many connections in a row that die without a reply are reported as a pattern.
+const FLAPPING: u32 = 3;
+
+/// How long the same complaint is not repeated.
+const REPEAT_AFTER: u64 = 30_000;
+
+/// The log takes a burst of this many lines, and then one for each `LINE_COST`.
+const BURST: u64 = 10;
+const LINE_COST: u64 = 12_000;
+
+/// How an attempt to connect ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    /// No connection came about.
+    Failed,
+    /// The connection died before any reply.
+    Stillborn,
+    /// The connection died after carrying a reply.
+    Lost,
+}
+
+/// A line to log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Complaint {
+    CannotConnect,
+    Lost,
+    Flapping,
+}
+
+/// What became of one transport's connections. `C` is the cause of a failure.
+#[derive(Debug)]
+pub(crate) struct History<C> {
+    /// Attempts since the last reply. Only a reply proves that a connection works.
+    failures: u32,
+    /// How many of the latest attempts, in a row, connected and then died.
+    flaps: u32,
+    last_start: Option<u64>,
+    has_worked: bool,
+    down_since: Option<u64>,
+    last_cause: Option<C>,
+    last_complaint: Option<(Complaint, C, u64)>,
+    /// When the log's allowance will be whole again.
+    log_full_at: u64,
+}
+
+impl<C> Default for History<C> {
+    fn default() -> Self {
+        Self {
+            failures: 0,
+            flaps: 0,
+            last_start: None,
+            has_worked: false,
+            down_since: None,
+            last_cause: None,
+            last_complaint: None,
+            log_full_at: 0,
+        }
+    }
+}
+
+impl<C: Copy + PartialEq> History<C> {
+    pub(crate) fn last_cause(&self) -> Option<C> {
+        self.last_cause
+    }
+
+    /// When the next attempt may start: the interval doubles up to `longest`, plus up to a quarter.
+    pub(crate) fn next_start(&self, longest: u64, random: u32) -> u64 {
+        let interval = match self.flaps {
+            0 => MIN_INTERVAL.saturating_mul(1 << self.failures.saturating_sub(1).min(20)),
+            _ => longest,
+        };
+        let interval = interval.min(longest);
+        let jitter = u64::from(random).checked_rem(interval / 4).unwrap_or(0);
+        let start = self.last_start.map(|last| last.saturating_add(interval));
+        start.map_or(0, |start| start.saturating_add(jitter))
+    }
+
+    /// Notes an attempt's start, and returns how long each of its steps may take.
+    ///
+    /// Giving up early finds a path that has come back sooner than the adapter's own retries
+    /// would. But a server might be merely slow, so a first mount, and some attempts of a long
+    /// outage, wait much longer.
+    pub(crate) fn started(&mut self, now: u64, timeout: u64) -> u64 {
+        self.last_start = Some(now);
+        let patient = !self.has_worked || (self.failures >= 32 && self.failures % 4 == 0);
+        timeout.saturating_mul(if patient { 8 } else { 1 })
+    }
+
+    /// Starts the back-off anew, because a device or port has appeared.
+    pub(crate) fn hope(&mut self) {
+        self.failures = 0;
+    }
+
+    /// Notes a connection's first reply. Returns the downtime, if a recovery should be logged.
+    pub(crate) fn replied(&mut self, now: u64) -> Option<u64> {
+        (self.failures, self.flaps, self.has_worked) = (0, 0, true);
+        let since = self.down_since.take()?;
+        self.last_complaint.take()?;
+        // Whoever reads of a failure must also read of its end, so this line goes on credit.
+        self.log_full_at = self.log_full_at.max(now).saturating_add(LINE_COST);
+        Some(now.saturating_sub(since))
+    }
+
+    /// Notes a failure, and returns what to log about it.
+    pub(crate) fn ended(&mut self, now: u64, outcome: Outcome, cause: C) -> Option<Complaint> {
+        self.last_cause = Some(cause);
+        self.down_since.get_or_insert(now);
+        if outcome != Outcome::Lost {
+            self.failures = self.failures.saturating_add(1);
+        }
+        self.flaps = match outcome {
+            Outcome::Stillborn => self.flaps.saturating_add(1),
+            _ => 0,
+        };
+        let complaint = match outcome {
+            Outcome::Failed => Complaint::CannotConnect,
+            _ if self.flaps >= FLAPPING => Complaint::Flapping,
+            _ => Complaint::Lost,
+        };
+        let is_repeat = self.last_complaint.is_some_and(|(last, last_cause, at)| {
+            let same = last == complaint && (last_cause == cause || last == Complaint::Flapping);
+            same && now.saturating_sub(at) < REPEAT_AFTER
+        });
+        let full_at = self.log_full_at.max(now).saturating_add(LINE_COST);
+        if is_repeat || full_at.saturating_sub(now) > BURST * LINE_COST {
+            return None;
+        }
+        self.log_full_at = full_at;
+        self.last_complaint = Some((complaint, cause, now));
+        Some(complaint)
+    }
+}

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers over sunrpc's transport interfaces, for message-oriented transports.
+//!
+//! sunrpc's locks are not safe against softirqs, so everything here is for process context.
+
+mod callback;
+pub(crate) mod client;
+mod names;
+mod request;
+pub(crate) mod server;
+mod service;
+mod xdr;
+mod xprt;
+
+pub(crate) use self::{
+    request::{
+        Awaiting,
+        Outgoing, //
+    },
+    service::{
+        Call,
+        Incoming,
+        SvcXprt, //
+    },
+    xdr::XdrBuf,
+    xprt::Xprt, //
+};
+
+use crate::os::bindings;
+use kernel::{
+    prelude::*,
+    sync::{
+        SpinLock,
+        SpinLockGuard, //
+    }, //
+};
+
+/// Takes a spinlock that is part of a C structure.
+///
+/// # Safety
+///
+/// The lock is initialized, outlives the guard, and is only ever taken in process context.
+unsafe fn lock<'a>(raw: *mut bindings::spinlock_t) -> SpinLockGuard<'a, ()> {
+    // SAFETY: As the caller promises.
+    unsafe { SpinLock::<()>::from_raw(raw.cast()) }.lock()
+}
+
+/// A word of atomic flags in a C structure.
+///
+/// # Invariants
+///
+/// The pointer is valid for as long as the value exists.
+#[derive(Clone, Copy)]
+struct Flags(*mut c_ulong);
+
+impl Flags {
+    /// # Safety
+    ///
+    /// `word` outlives the result, and is only changed atomically meanwhile.
+    unsafe fn at(word: *mut c_ulong) -> Self {
+        Self(word)
+    }
+
+    fn set(self, bit: u32) {
+        // SAFETY: By the invariant. The bits are sunrpc's constants, all within one word.
+        unsafe { bindings::rpcrdma_set_bit(bit, self.0) };
+    }
+
+    fn clear(self, bit: u32) {
+        // SAFETY: As above.
+        unsafe { bindings::rpcrdma_clear_bit(bit, self.0) };
+    }
+
+    fn test(self, bit: u32) -> bool {
+        // SAFETY: As above.
+        unsafe { bindings::rpcrdma_test_bit(bit, self.0) }
+    }
+}

@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A transport's handle on its `rpc_xprt`.
+
+use super::{
+    lock,
+    names,
+    request::{
+        Awaiting,
+        Buffers, //
+    },
+    Flags, //
+};
+use crate::os::{
+    bindings,
+    fifo::Fifo,
+    net::Net,
+    procfs::Output, //
+};
+use core::ptr;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            atomic_load,
+            Relaxed, //
+        },
+        barrier::{
+            smp_mb,
+            Full, //
+        },
+        new_spinlock,
+        Arc,
+        SpinLock, //
+    }, //
+};
+
+/// What `xprt_alloc` allocates. From the end of `setup` until `destroy`, each pointer is an `Arc`.
+#[repr(C)]
+pub(super) struct Raw {
+    xprt: bindings::rpc_xprt,
+    pub(super) handle: *const Xprt,
+    pub(super) transport: *const c_void,
+}
+
+/// Owns the memory of an `rpc_xprt`, but no count of it.
+///
+/// So a transport's workers can hold this without keeping sunrpc from destroying the transport.
+/// After that, the methods find no task to act on.
+///
+/// # Invariants
+///
+/// `raw` is the start of a [`Raw`] from `xprt_alloc`, which only this value frees.
+#[pin_data(PinnedDrop)]
+pub(crate) struct Xprt {
+    pub(super) raw: *mut bindings::rpc_xprt,
+    #[pin]
+    pub(super) spare_buffers: SpinLock<Fifo<Buffers>>,
+}
+
+// SAFETY: The methods use sunrpc's locks and atomics.
+unsafe impl Send for Xprt {}
+// SAFETY: As above.
+unsafe impl Sync for Xprt {}
+
+impl Xprt {
+    /// sunrpc allocates slots beyond this many for each RPC that needs one.
+    const KEPT_SLOTS: u32 = 128;
+
+    pub(super) fn new(net: &Net, slots: u32) -> Result<Arc<Self>> {
+        let kept = slots.min(Self::KEPT_SLOTS);
+        let xprt = try_pin_init!(Self {
+            spare_buffers <- new_spinlock!(Fifo::default()),
+            raw: {
+                // SAFETY: The namespace is live.
+                let raw = unsafe { bindings::xprt_alloc(net.as_raw(), size_of::<Raw>(), kept, slots) };
+                ptr::NonNull::new(raw).ok_or(ENOMEM)?.as_ptr()
+            },
+        });
+        Arc::pin_init(xprt, GFP_KERNEL)
+    }
+
+    pub(super) fn state(&self) -> Flags {
+        // SAFETY: The word lives as long as `self`, and no caller keeps the result longer.
+        unsafe { Flags::at(&raw mut (*self.raw).state) }
+    }
+
+    pub(crate) fn net(&self) -> Net {
+        // SAFETY: The `rpc_xprt` holds a count of its namespace until it is freed.
+        unsafe { Net::get((*self.raw).xprt_net) }
+    }
+
+    /// Whether a swap file depends on this transport.
+    pub(crate) fn is_swapper(&self) -> bool {
+        // SAFETY: The field is an `atomic_t`.
+        unsafe { atomic_load(&raw mut (*self.raw).swapper.counter, Relaxed) > 0 }
+    }
+
+    /// Marks the requests that have been sent as belonging to an earlier connection.
+    fn next_cookie(&self) {
+        // SAFETY: The lock and the field are valid.
+        unsafe {
+            let _guard = lock(&raw mut (*self.raw).transport_lock);
+            (*self.raw).connect_cookie = (*self.raw).connect_cookie.wrapping_add(1);
+        }
+    }
+
+    /// Ends an attempt, in the order that a task which is about to wait for it relies on.
+    fn end_connecting(&self, status: Error) {
+        smp_mb(Full);
+        self.state().clear(bindings::XPRT_CONNECTING);
+        smp_mb(Full);
+        // SAFETY: The `rpc_xprt` is valid.
+        unsafe { bindings::xprt_wake_pending_tasks(self.raw, status.to_errno()) };
+    }
+
+    /// Reports that an attempt to connect has succeeded.
+    pub(crate) fn connected(&self) {
+        self.next_cookie();
+        // SAFETY: The fields are valid, and only the one attempt under way writes them.
+        unsafe {
+            let stat = &raw mut (*self.raw).stat;
+            (*stat).connect_count += 1;
+            let took = bindings::rpcrdma_jiffies().wrapping_sub((*stat).connect_start);
+            (*stat).connect_time = (*stat).connect_time.wrapping_add(took);
+        }
+        self.state().set(bindings::XPRT_CONNECTED);
+        self.end_connecting(EAGAIN);
+    }
+
+    /// Reports that an attempt to connect has failed, and wakes its tasks with `status`.
+    pub(crate) fn connect_failed(&self, status: Error) {
+        self.next_cookie();
+        self.end_connecting(status);
+    }
+
+    /// Reports that the connection is gone. The tasks will encode and send their calls again.
+    pub(crate) fn disconnected(&self) {
+        self.next_cookie();
+        // SAFETY: The `rpc_xprt` is valid.
+        unsafe { bindings::xprt_disconnect_done(self.raw) };
+    }
+
+    /// Stops all sending until [`Xprt::unblock`] or [`Xprt::disconnected`].
+    ///
+    /// Returns the error that `send` must then return.
+    pub(crate) fn block(&self) -> Error {
+        // SAFETY: The lock is valid. It orders this against `xprt_disconnect_done`.
+        let _guard = unsafe { lock(&raw mut (*self.raw).transport_lock) };
+        if !self.state().test(bindings::XPRT_CONNECTED) {
+            return ENOTCONN;
+        }
+        // SAFETY: The `rpc_xprt` is valid.
+        unsafe { bindings::xprt_wait_for_buffer_space(self.raw) };
+        EAGAIN
+    }
+
+    pub(crate) fn unblock(&self) {
+        // SAFETY: The `rpc_xprt` is valid.
+        unsafe { bindings::xprt_write_space(self.raw) };
+    }
+
+    /// Shows the number of credits as sysfs's congestion window, which has no other use here.
+    pub(crate) fn show_window(&self, credits: usize) {
+        // SAFETY: The field is valid, and is only read for display.
+        unsafe { (&raw mut (*self.raw).cwnd).write_volatile(credits << bindings::RPC_CWNDSHIFT) };
+    }
+
+    /// Finds the request that waits for the reply with this XID. A miss counts as a bad XID.
+    pub(crate) fn find(&self, xid: u32) -> Option<Awaiting<'_>> {
+        // SAFETY: A request that is found under the lock can be pinned, which keeps it as it is.
+        unsafe {
+            let _guard = lock(&raw mut (*self.raw).queue_lock);
+            let request = bindings::xprt_lookup_rqst(self.raw, xid.to_be());
+            if request.is_null() {
+                return None;
+            }
+            bindings::xprt_pin_rqst(request);
+            Some(Awaiting::new(self, request))
+        }
+    }
+
+    /// Counts a reply to no call that was sent.
+    pub(crate) fn count_bad_xid(&self) {
+        // SAFETY: The lock and the field that it guards are valid.
+        unsafe {
+            let _guard = lock(&raw mut (*self.raw).queue_lock);
+            (*self.raw).stat.bad_xids += 1;
+        }
+    }
+
+    /// Writes the ten numbers that begin every connected transport's line in `mountstats`.
+    pub(crate) fn write_statistics(&self, output: &Output<'_>) {
+        // SAFETY: The fields are valid. They are counters, so a stale value does no harm.
+        let (stat, idle) = unsafe {
+            let last_used = (&raw const (*self.raw).last_used).read_volatile();
+            let idle = bindings::rpcrdma_jiffies().wrapping_sub(last_used);
+            ((&raw const (*self.raw).stat).read_volatile(), idle)
+        };
+        let idle = idle * usize::from(self.state().test(bindings::XPRT_CONNECTED));
+        let (connecting, idle) = (
+            stat.connect_time / bindings::RPCRDMA_HZ,
+            idle / bindings::RPCRDMA_HZ,
+        );
+        write!(
+            output,
+            "0 {} {} {connecting} {idle} ",
+            stat.bind_count, stat.connect_count
+        );
+        write!(output, "{} {} {} ", stat.sends, stat.recvs, stat.bad_xids);
+        write!(output, "{} {}", stat.req_u, stat.bklog_u);
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for Xprt {
+    fn drop(self: Pin<&mut Self>) {
+        // SAFETY: sunrpc never saw the `rpc_xprt` or has destroyed it, since it held a handle.
+        unsafe {
+            names::free_all(self.raw);
+            bindings::xprt_free(self.raw);
+        }
+    }
+}

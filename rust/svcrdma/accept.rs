@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The steps from a client's request to a connection that is up.
+
+use super::{
+    callback,
+    connection::{
+        self,
+        Connection,
+        Session, //
+    },
+    listener::Listener,
+    settings, //
+};
+use crate::{
+    endpoint::{
+        report::{
+            OnDevice,
+            Traffic, //
+        },
+        Endpoint,
+        Liveness,
+        Progress,
+        Reason,
+        SEND_DEPTH, //
+    },
+    ib::{
+        Capacity,
+        Port,
+        ReadDepths,
+        Request,
+        RECEIVE_BATCH, //
+    },
+    os::{
+        self,
+        log, //
+    },
+    proto::{
+        credits::Grant,
+        offer::Offer, //
+    },
+    sunrpc::SvcXprt, //
+};
+use core::net::SocketAddr;
+use kernel::sync::{
+    Arc,
+    SetOnce, //
+};
+
+/// Receives beyond the grant: for callback replies, and for clients that overrun it a little.
+const SLACK: usize = callback::CREDITS + 8;
+
+/// The pages in one work request of a Read or Write. More would double each send queue entry.
+const SGES: usize = 16;
+
+/// The first two have the time by which they must be over.
+pub(super) enum Phase {
+    /// Waiting for a server thread, with what the client offered and its depth for our Reads.
+    Queued(u64, Option<Offer>, u8),
+    Accepting(u64),
+    Up(Liveness),
+}
+
+pub(super) fn log_end(
+    verb: &str,
+    peer: SocketAddr,
+    place: Option<(Port, SocketAddr)>,
+    reason: Reason,
+) {
+    if os::may_log() {
+        log!(pr_warn, "{verb} client {peer}{}: {reason}", OnDevice(place));
+    }
+}
+
+fn deadline() -> u64 {
+    os::now() + settings::STALL_TIMEOUT.get() as u64
+}
+
+/// Makes the endpoint for a request. It takes little memory until a server thread accepts it.
+pub(super) fn adopt(
+    listener: &Listener,
+    request: Request<'_>,
+) -> Result<Arc<Endpoint<Connection>>, Reason> {
+    if request.read_depth == 0 {
+        return Err(Reason::GaveUp("it allows no RDMA Reads"));
+    }
+    let (port, local) = (request.port, request.local);
+    let connection = Connection {
+        local,
+        peer: request.peer,
+        max_call: listener.max_call,
+        xprt: SetOnce::new(),
+        traffic: Traffic::default(),
+        counters: listener.counters.clone(),
+    };
+    let phase = Phase::Queued(
+        deadline(),
+        Offer::find(request.private_data),
+        request.read_depth,
+    );
+    let failed = Reason::verb("taking the request");
+    let endpoint = Endpoint::new(listener.hub.clone(), connection, phase).map_err(&failed)?;
+    endpoint.keep_id(request.adopt(endpoint.clone()).map_err(&failed)?);
+    endpoint.set_place(port, local);
+    match listener.hub.join(endpoint.clone()) {
+        Ok(()) => endpoint.wake(),
+        Err(error) => endpoint.end(failed(error)),
+    }
+    Ok(endpoint)
+}
+
+pub(super) fn attach(endpoint: &Arc<Endpoint<Connection>>, xprt: Arc<SvcXprt>) {
+    endpoint.side.xprt.populate(xprt.clone());
+    // An endpoint that has ended may have looked for its transport already.
+    match endpoint.reason() {
+        Some(_) => xprt.close(),
+        None => endpoint.wake(),
+    }
+}
+
+pub(super) fn advance(
+    endpoint: &Arc<Endpoint<Connection>>,
+    phase: &mut Phase,
+    now: u64,
+) -> Result<Option<u64>, Reason> {
+    if let (Phase::Queued(_, theirs, read_depth), Some(xprt)) =
+        (&*phase, endpoint.side.xprt.as_ref())
+    {
+        accept(endpoint, xprt.clone(), *theirs, *read_depth)?;
+        *phase = Phase::Accepting(deadline());
+    }
+    if matches!(
+        (&*phase, endpoint.progress()),
+        (Phase::Accepting(_), Progress::Established(_))
+    ) {
+        *phase = Phase::Up(Liveness::new());
+    }
+    match phase {
+        Phase::Up(liveness) => Ok(connection::watch(endpoint, liveness, now)),
+        Phase::Queued(deadline, ..) | Phase::Accepting(deadline) if now < *deadline => {
+            Ok(Some(*deadline - now))
+        }
+        Phase::Queued(..) => Err(Reason::GaveUp("no nfsd thread came to accept it")),
+        Phase::Accepting(_) => Err(Reason::NoAnswer),
+    }
+}
+
+fn accept(
+    endpoint: &Arc<Endpoint<Connection>>,
+    xprt: Arc<SvcXprt>,
+    theirs: Option<Offer>,
+    read_depth: u8,
+) -> Result<(), Reason> {
+    let id = endpoint.id()?;
+    let limits = id.limits().map_err(Reason::connecting)?;
+    let (size, credits) = (settings::INLINE.get(), settings::CREDITS.get());
+    let has_frwr = limits.region_pages > 0;
+    if !has_frwr && id.transfers_use_regions() {
+        return Err(Reason::NO_FRWR);
+    }
+    let ours = Offer::new(size, size, has_frwr);
+    let wanted = Capacity {
+        send_depth: SEND_DEPTH,
+        receive_depth: credits + SLACK + RECEIVE_BATCH,
+        send_size: ours.send,
+        receive_size: ours.receive,
+        sges: SGES,
+        transfer_regions: settings::READ_REGIONS.get(),
+    };
+    let capacity = wanted.within(&limits).ok_or(Reason::SHALLOW)?;
+    let slack = SLACK.min(capacity.receive_depth / 2);
+    let grant = Grant::new(credits.min(capacity.receive_depth - slack), slack);
+    let agreed = ours.agree(theirs);
+    endpoint.side.traffic.connected(&agreed);
+    endpoint.open(id.clone(), &capacity, Session::new(xprt, agreed, grant))?;
+
+    id.set_service_type(settings::TOS.get());
+    let depths = ReadDepths {
+        issued: read_depth.min(limits.reads_issued),
+        served: 0,
+    };
+    id.accept(&ours.encode(), depths)
+        .map_err(Reason::verb("accepting"))
+}

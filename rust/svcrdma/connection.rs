@@ -1,0 +1,276 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The server's side of an endpoint: its queues of calls, its back-pressure, and its watch.
+
+use super::{
+    accept::{
+        self,
+        Phase, //
+    },
+    callback::Channel,
+    pull::{
+        self,
+        Sinks, //
+    },
+    receive::{
+        self,
+        Call,
+        State, //
+    },
+    reply,
+    settings::{
+        self,
+        Counters, //
+    }, //
+};
+use crate::{
+    endpoint::{
+        hub::Member,
+        report::{
+            Identity,
+            Traffic, //
+        },
+        Endpoint,
+        Live,
+        Liveness,
+        Progress,
+        Reason,
+        Side,
+        SEND_DEPTH, //
+    },
+    ib::{
+        DeviceEvent,
+        DeviceKey,
+        Failure,
+        Flushed,
+        Received,
+        Retired,
+        RECEIVE_BATCH, //
+    },
+    os::{
+        fifo::{
+            Fifo,
+            Node, //
+        },
+        procfs::Output, //
+    },
+    proto::{
+        credits::Grant,
+        offer::Offer, //
+    },
+    sunrpc::SvcXprt, //
+};
+use core::{
+    mem,
+    net::SocketAddr, //
+};
+use kernel::sync::{
+    Arc,
+    SetOnce, //
+};
+
+/// The bytes that one connection may hold for calls, and as much again for replies.
+pub(super) const BYTE_BUDGET: usize = 16 << 20;
+
+/// The owner looks at a connection at least this often, in milliseconds.
+const TICK: u64 = 5000;
+
+pub(super) struct Connection {
+    pub(super) local: SocketAddr,
+    pub(super) peer: SocketAddr,
+    pub(super) max_call: usize,
+    /// Set when a server thread accepts the connection.
+    pub(super) xprt: SetOnce<Arc<SvcXprt>>,
+    pub(super) traffic: Traffic,
+    pub(super) counters: Arc<Counters>,
+}
+
+pub(super) struct Session {
+    pub(super) agreed: Offer,
+    pub(super) grant: Grant,
+    /// Calls whose Read chunks have yet to be pulled.
+    pub(super) to_pull: Fifo<Call>,
+    /// Calls that wait for a server thread.
+    pub(super) ready: Fifo<Call>,
+    /// Calls that wait for an error to be sent.
+    pub(super) to_refuse: Fifo<Call>,
+    /// At least one for each posted Receive, so that taking a call in needs no memory.
+    pub(super) spare: Fifo<Call>,
+    pub(super) sinks: Sinks,
+    pub(super) callbacks: Channel,
+    xprt: Arc<SvcXprt>,
+}
+
+impl Session {
+    pub(super) fn new(xprt: Arc<SvcXprt>, agreed: Offer, grant: Grant) -> Self {
+        Self {
+            agreed,
+            grant,
+            to_pull: Fifo::default(),
+            ready: Fifo::default(),
+            to_refuse: Fifo::default(),
+            spare: Fifo::default(),
+            sinks: Sinks::default(),
+            callbacks: Channel::new(),
+            xprt,
+        }
+    }
+
+    /// Gives back a call's credit, once.
+    pub(super) fn end_call(&mut self, state: &mut State) {
+        if mem::take(&mut state.has_credit) {
+            self.grant.call_ended();
+        }
+    }
+
+    /// Takes back all that a call holds.
+    pub(super) fn recycle(&mut self, mut call: Node<Call>) {
+        self.end_call(&mut call.state);
+        self.sinks.give_back(call.state.sink.take());
+        call.message = None;
+        self.spare.push_front(call);
+    }
+}
+
+/// Whether the send queue has enough behind it that no more should be added.
+pub(super) fn is_backlogged(live: &mut Live<Connection>) -> bool {
+    live.queues.send().backlog() >= SEND_DEPTH
+}
+
+/// Whether the client must take some replies before more of its calls are served.
+pub(super) fn is_congested(live: &mut Live<Connection>) -> bool {
+    is_backlogged(live) || live.queues.send().write_bytes() >= BYTE_BUDGET
+}
+
+/// Posts the Receives that back the grant.
+pub(super) fn fill_receives(live: &mut Live<Connection>) -> Result<Flushed, Reason> {
+    let wanted = live.state.grant.receives();
+    while live.queues.posted_receives() < wanted && live.state.spare.len() < wanted + RECEIVE_BATCH
+    {
+        let call = Call {
+            message: None,
+            state: State::default(),
+        };
+        match Node::new(call) {
+            Ok(call) => live.state.spare.push_back(call),
+            Err(_) => return Ok(Flushed::Starved),
+        }
+    }
+    live.fill_receives(wanted)
+}
+
+/// Watches a connection that is up, and returns the milliseconds until the next look.
+pub(super) fn watch(
+    endpoint: &Arc<Endpoint<Connection>>,
+    liveness: &mut Liveness,
+    now: u64,
+) -> Option<u64> {
+    let (interval, patience) = (
+        settings::PROBE_INTERVAL.get() as u64,
+        settings::STALL_TIMEOUT.get() as u64,
+    );
+    let receives = endpoint.side.traffic.receives.get();
+    endpoint.with(|live| {
+        let queue = live.queues.send();
+        if liveness.stalled_for(queue, now) >= patience {
+            return Err(Reason::GaveUp(
+                "it has stalled, and neither takes replies nor gives data",
+            ));
+        }
+        // An iWARP responder must not be the first to send.
+        liveness.probe(
+            queue,
+            Some(receives).filter(|receives| *receives > 0),
+            interval,
+            now,
+        );
+        live.state.sinks.trim();
+        let tick = TICK.min(patience / 4);
+        Ok(if interval == 0 {
+            tick
+        } else {
+            tick.min(interval.div_ceil(2))
+        })
+    })
+}
+
+impl Side for Connection {
+    type Phase = Phase;
+    type State = Session;
+    /// The call whose Read chunks have arrived.
+    type Tag = Node<Call>;
+
+    fn advance(
+        this: &Arc<Endpoint<Self>>,
+        phase: &mut Phase,
+        now: u64,
+    ) -> Result<Option<u64>, Reason> {
+        accept::advance(this, phase, now)
+    }
+
+    fn received(&self, live: &mut Live<Self>, message: Received) -> Result<(), Reason> {
+        receive::message(self, live, message.buffer)
+    }
+
+    fn retired(&self, live: &mut Live<Self>, retired: Retired<Node<Call>>) {
+        pull::finished(self, &mut live.state, retired.tag);
+    }
+
+    fn refill(&self, live: &mut Live<Self>) -> Result<Flushed, Reason> {
+        Ok(fill_receives(live)?
+            .max(pull::start(self, live)?)
+            .max(reply::send_refusals(self, live)?))
+    }
+
+    fn notify(&self, live: &mut Live<Self>) -> Result<(), Reason> {
+        let is_ready = !live.state.ready.is_empty() && !is_congested(live);
+        live.state.xprt.set_ready(is_ready);
+        self.traffic.in_flight.set(live.state.grant.unanswered());
+        self.traffic
+            .credits
+            .set(live.state.grant.value(live.queues.posted_receives()) as usize);
+        Ok(())
+    }
+
+    fn ended(this: &Arc<Endpoint<Self>>, phase: Phase, reason: Reason) {
+        this.hub.leave(&**this);
+        // A client that leaves in good order shows up as either of the last two.
+        if !matches!(
+            reason,
+            Reason::Closed | Reason::Disconnected | Reason::Completion(Failure::Flushed)
+        ) {
+            let verb = if matches!(phase, Phase::Queued(..)) {
+                "refused"
+            } else {
+                "lost"
+            };
+            accept::log_end(verb, this.side.peer, this.place(), reason);
+        }
+        if let Some(xprt) = this.side.xprt.as_ref() {
+            xprt.close();
+        }
+    }
+}
+
+impl Member for Endpoint<Connection> {
+    fn device_event(self: Arc<Self>, device: DeviceKey, event: DeviceEvent) {
+        Endpoint::device_event(&self, device, event);
+    }
+
+    fn report(&self, output: &Output<'_>) {
+        let state = match self.progress() {
+            _ if self.has_ended() => "disconnected",
+            Progress::Established(_) => "connected",
+            _ => "connecting",
+        };
+        let identity = Identity {
+            role: "server",
+            state,
+            local: Some(self.side.local),
+            peer: Some(self.side.peer),
+            port: self.place().map(|(port, _)| port),
+        };
+        identity.write(output);
+        self.side.traffic.write(output, state == "connected");
+    }
+}

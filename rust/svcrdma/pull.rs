@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Pulling a call's Read chunks into pages that a server thread will swap for its own.
+
+use super::{
+    connection::{
+        is_backlogged,
+        Connection,
+        Session,
+        BYTE_BUDGET, //
+    },
+    receive::Call, //
+};
+use crate::{
+    endpoint::{
+        Live,
+        Reason, //
+    },
+    ib::{
+        Chain,
+        Flushed,
+        Op,
+        Remote,
+        SendQueue, //
+    },
+    os::{
+        fifo::{
+            Fifo,
+            Node, //
+        },
+        pages::Pages, //
+    },
+    proto::{
+        gather::{
+            Gather,
+            Layout,
+            Source, //
+        },
+        header::{
+            self,
+            Message, //
+        }, //
+    }, //
+};
+use core::mem;
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*, //
+};
+
+/// A connection's pages for calls. Those in use and those kept for reuse share one budget.
+#[derive(Default)]
+pub(super) struct Sinks {
+    spare: Fifo<Pages>,
+    spare_bytes: usize,
+    used_bytes: usize,
+    was_used: bool,
+}
+
+impl Sinks {
+    /// One call is always allowed, whatever its size.
+    fn has_room(&self, len: usize) -> bool {
+        self.used_bytes == 0 || self.used_bytes + len <= BYTE_BUDGET
+    }
+
+    fn take(&mut self, len: usize) -> Result<Node<Pages>> {
+        let mut sink = self
+            .spare
+            .pop_front()
+            .map_or_else(|| Node::new(Pages::default()), Ok)?;
+        self.spare_bytes -= sink.capacity();
+        sink.grow(len)?;
+        self.used_bytes += sink.capacity();
+        self.was_used = true;
+        Ok(sink)
+    }
+
+    pub(super) fn give_back(&mut self, sink: Option<Node<Pages>>) {
+        let Some(sink) = sink else {
+            return;
+        };
+        self.used_bytes -= sink.capacity();
+        if self.used_bytes + self.spare_bytes + sink.capacity() <= BYTE_BUDGET {
+            self.spare_bytes += sink.capacity();
+            self.spare.push_front(sink);
+        }
+    }
+
+    /// Frees the spare pages if none was needed since the last time.
+    pub(super) fn trim(&mut self) {
+        if !mem::take(&mut self.was_used) {
+            (self.spare, self.spare_bytes) = (Fifo::default(), 0);
+        }
+    }
+}
+
+/// Starts as many of the waiting calls as the budget and the send queue allow.
+pub(super) fn start(
+    connection: &Connection,
+    live: &mut Live<Connection>,
+) -> Result<Flushed, Reason> {
+    while let Some(mut call) = live.state.to_pull.pop_front() {
+        let len = call.state.layout.sink_len();
+        if is_backlogged(live) || !live.state.sinks.has_room(len) {
+            live.state.to_pull.push_front(call);
+            break;
+        }
+        let chain = live.state.sinks.take(len).and_then(|sink| {
+            let Call { message, state } = &mut *call;
+            let message = message.as_ref().ok_or(EINVAL)?;
+            reads(
+                connection,
+                live.queues.send(),
+                message.as_ref(),
+                state.sink.insert(sink),
+            )
+        });
+        match chain {
+            Ok(mut chain) => match chain.tag(call) {
+                Some(call) => finished(connection, &mut live.state, call),
+                None => live.queues.send().submit(chain),
+            },
+            Err(ENOMEM) => {
+                live.state.sinks.give_back(call.state.sink.take());
+                live.state.to_pull.push_front(call);
+                return Ok(Flushed::Starved);
+            }
+            Err(error) => return Err(Reason::Verb("preparing to read a chunk", error)),
+        }
+    }
+    Ok(Flushed::Done)
+}
+
+/// Copies the parts of a call that we have into `sink`, and returns the Reads for the others.
+fn reads(
+    connection: &Connection,
+    queue: &mut SendQueue<Node<Call>>,
+    message: &[u8],
+    sink: &mut Pages,
+) -> Result<Chain<Node<Call>>> {
+    let gather =
+        Message::parse(message).and_then(|message| Gather::new(&message, connection.max_call));
+    let (mut chain, span) = (Chain::default(), queue.transfer_pages() * PAGE_SIZE);
+    gather.map_err(|_| EINVAL)?.pieces(|mut at, source| {
+        let mut segment = match source {
+            Source::Local(bytes) => return sink.write(at, bytes),
+            Source::Remote(segment) => segment,
+        };
+        connection.counters.reads.increment();
+        while segment.length > 0 {
+            let piece = segment.take(span - at % PAGE_SIZE);
+            let remote = Remote {
+                key: piece.handle,
+                address: piece.offset,
+            };
+            chain.push(
+                queue.ticket()?,
+                Op::Read(sink.lease(at..at + piece.len())?, remote),
+            );
+            at += piece.len();
+        }
+        Ok(())
+    })?;
+    Ok(chain)
+}
+
+/// Queues a call whose Reads have all completed.
+pub(super) fn finished(connection: &Connection, session: &mut Session, call: Node<Call>) {
+    connection
+        .traffic
+        .bytes_received
+        .add(call.state.layout.sink_len());
+    if let (Layout::Flat { .. }, Some(sink)) = (call.state.layout, &call.state.sink) {
+        let mut first = [0; 4];
+        let first = sink
+            .read(0, &mut first)
+            .ok()
+            .map(|()| u32::from_be_bytes(first));
+        if let Err(flaw) = header::check_xid(call.state.xid, first) {
+            return connection.refuse(session, call, flaw);
+        }
+    }
+    session.ready.push_back(call);
+}

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Calls from the server on the client's connection (RFC 8167). They have credits of their own.
+
+use super::connection::{
+    is_clogged,
+    Connection, //
+};
+use crate::{
+    endpoint::{
+        Live,
+        Reason, //
+    },
+    proto::header::{
+        Body,
+        Fixed,
+        Message,
+        Refusal, //
+    },
+    sunrpc::XdrBuf, //
+};
+use kernel::prelude::*;
+
+/// How many callbacks the server may have in flight.
+pub(super) const CREDITS: u32 = 16;
+
+pub(super) fn received(
+    connection: &Connection,
+    live: &mut Live<Connection>,
+    message: &Message<'_>,
+) -> Result<(), Reason> {
+    let client = &connection.client;
+    if client.xprt.callbacks() >= 2 * CREDITS as usize || is_clogged(live) {
+        client.statistics.traffic.bad_messages.add(1);
+        return Ok(());
+    }
+    let delivered = match message.body {
+        Body::Inline(lists, call) if lists.is_empty() => {
+            client.xprt.deliver_callback(call, connection.serial)
+        }
+        // Chunks are not supported in this direction.
+        _ => Err(EMSGSIZE),
+    };
+    match delivered {
+        Err(EMSGSIZE) => {
+            client.statistics.traffic.bad_messages.add(1);
+            refuse(connection, live, message.xid)
+        }
+        // The server learns of a lost callback only by losing the connection.
+        other => other.map_err(Reason::verb("taking in a callback")),
+    }
+}
+
+fn refuse(connection: &Connection, live: &mut Live<Connection>, xid: u32) -> Result<(), Reason> {
+    let fixed = Fixed {
+        xid,
+        credits: CREDITS,
+    };
+    let len = live.send_message(|writer| Ok(fixed.write_error(Refusal::Chunk, writer)?));
+    connection
+        .client
+        .statistics
+        .traffic
+        .sent(len.map_err(Reason::verb("refusing a callback"))?);
+    Ok(())
+}
+
+pub(super) fn answer(
+    connection: &Connection,
+    live: &mut Live<Connection>,
+    xid: u32,
+    reply: &XdrBuf<'_>,
+) -> Result<(), Reason> {
+    let fixed = Fixed {
+        xid,
+        credits: CREDITS,
+    };
+    match live.send_inline(fixed, reply, live.state.terms.agreed.send) {
+        Ok(len) => connection.client.statistics.traffic.sent(len),
+        Err(EMSGSIZE) => refuse(connection, live, xid)?,
+        Err(error) => return Err(Reason::Verb("answering a callback", error)),
+    }
+    Ok(())
+}

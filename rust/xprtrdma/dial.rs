@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The steps from a client's wish to connect to a connection that is up.
+
+use super::{
+    connection::{
+        self,
+        Connection,
+        Session,
+        SLACK, //
+    },
+    settings, //
+};
+use crate::{
+    endpoint::{
+        Endpoint,
+        Liveness,
+        Progress,
+        Reason,
+        SEND_DEPTH, //
+    },
+    ib::{
+        Capacity,
+        CmId,
+        Limits,
+        ReadDepths,
+        RECEIVE_BATCH, //
+    },
+    proto::offer::Offer, //
+};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::Arc, //
+};
+
+/// The pages that NFS's largest payload touches when it is not aligned.
+const PAYLOAD_PAGES: usize = (1 << 20) / PAGE_SIZE + 1;
+
+/// With regions this large, no call has more than the 16 segments that every server takes.
+const MIN_REGION_PAGES: usize = 20;
+
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    Address,
+    Route,
+    /// With what we offered.
+    Connect(Offer),
+}
+
+pub(super) enum Phase {
+    BackingOff,
+    /// Each step gets `patience` milliseconds.
+    Dialing {
+        step: Step,
+        deadline: u64,
+        patience: u64,
+    },
+    Up(Liveness),
+}
+
+type Dialer = Arc<Endpoint<Connection>>;
+
+pub(super) fn advance(
+    endpoint: &Dialer,
+    phase: &mut Phase,
+    now: u64,
+) -> Result<Option<u64>, Reason> {
+    let client = &endpoint.side.client;
+    let (step, patience) = match *phase {
+        Phase::Up(ref mut liveness) => return Ok(connection::watch(endpoint, liveness, now)),
+        Phase::BackingOff => {
+            let mut link = client.link.lock();
+            if now < link.next_start {
+                return Ok(Some(link.next_start - now));
+            }
+            let patience = link
+                .history
+                .started(now, settings::CONNECT_TIMEOUT.get() as u64);
+            drop(link);
+            (resolve_address(endpoint, patience)?, patience)
+        }
+        Phase::Dialing {
+            step,
+            deadline,
+            patience,
+        } => match (step, endpoint.progress()) {
+            (Step::Address, Progress::AddressResolved) => {
+                (resolve_route(endpoint, patience)?, patience)
+            }
+            (Step::Route, Progress::RouteResolved) => (connect(endpoint)?, patience),
+            (Step::Connect(ours), Progress::Established(theirs)) => {
+                established(endpoint, ours, theirs)?;
+                *phase = Phase::Up(Liveness::new());
+                return Ok(None);
+            }
+            _ if now < deadline => return Ok(Some(deadline - now)),
+            (Step::Address, _) => return Err(Reason::NoNeighbour),
+            _ => return Err(Reason::NoAnswer),
+        },
+    };
+    // The step itself may have taken long, and that is not the peer's time.
+    let deadline = crate::os::now() + patience;
+    *phase = Phase::Dialing {
+        step,
+        deadline,
+        patience,
+    };
+    Ok(Some(patience))
+}
+
+fn resolve_address(endpoint: &Dialer, timeout: u64) -> Result<Step, Reason> {
+    let id = CmId::new(&endpoint.side.client.xprt.net(), endpoint.clone());
+    let id = id.and_then(|id| Ok(Arc::new(id, GFP_KERNEL | __GFP_NOWARN)?));
+    let id = id.map_err(Reason::verb("creating a connection id"))?;
+    endpoint.keep_id(id.clone());
+    id.set_service_type(settings::TOS.get());
+    id.resolve_address(endpoint.side.attempt.peer, timeout)
+        .map_err(Reason::connecting)?;
+    Ok(Step::Address)
+}
+
+fn note_place(endpoint: &Dialer, id: &CmId) -> Result<(), Reason> {
+    let place = id.port().and_then(|port| Ok((port, id.local_address()?)));
+    let (port, local) = place.map_err(Reason::connecting)?;
+    endpoint.set_place(port, local);
+    Ok(())
+}
+
+fn resolve_route(endpoint: &Dialer, timeout: u64) -> Result<Step, Reason> {
+    let id = endpoint.id()?;
+    note_place(endpoint, &id)?;
+    id.resolve_route(timeout).map_err(Reason::connecting)?;
+    Ok(Step::Route)
+}
+
+fn region_pages(limits: &Limits) -> Result<usize, Reason> {
+    let wanted = match settings::REGION_PAGES.get() {
+        0 => PAYLOAD_PAGES,
+        pages => pages.max(MIN_REGION_PAGES).min(PAYLOAD_PAGES),
+    };
+    match wanted.min(limits.region_pages) {
+        0 => Err(Reason::NO_FRWR),
+        pages => Ok(pages),
+    }
+}
+
+fn connect(endpoint: &Dialer) -> Result<Step, Reason> {
+    let (id, slots) = (endpoint.id()?, endpoint.side.client.slots);
+    let limits = id.limits().map_err(Reason::connecting)?;
+    let region_pages = region_pages(&limits)?;
+    let ours = Offer::new(
+        settings::INLINE_SEND.get(),
+        settings::INLINE_RECEIVE.get(),
+        true,
+    );
+    let wanted = Capacity {
+        send_depth: SEND_DEPTH,
+        receive_depth: slots + SLACK + RECEIVE_BATCH,
+        send_size: ours.send,
+        receive_size: ours.receive,
+        sges: 1,
+        transfer_regions: 0,
+    };
+    let capacity = wanted.within(&limits).ok_or(Reason::SHALLOW)?;
+    let slack = SLACK.min(capacity.receive_depth / 2);
+    let requested = slots.min(capacity.receive_depth - slack);
+    endpoint.open(
+        id.clone(),
+        &capacity,
+        Session::new(requested, slack, region_pages),
+    )?;
+
+    let depths = ReadDepths {
+        issued: 0,
+        served: limits.reads_served,
+    };
+    id.connect(&ours.encode(), depths)
+        .map_err(Reason::connecting)?;
+    Ok(Step::Connect(ours))
+}
+
+fn established(endpoint: &Dialer, ours: Offer, theirs: Option<Offer>) -> Result<(), Reason> {
+    let client = &endpoint.side.client;
+    // iWARP chooses the local port only now.
+    note_place(endpoint, &*endpoint.id()?)?;
+    let agreed = ours.agree(theirs);
+    endpoint.with(|live| {
+        live.state.terms.agreed = agreed;
+        live.state.terms.room_for_pad = theirs.is_none();
+        live.state.is_dormant = true;
+        Ok(())
+    });
+    client.statistics.traffic.connected(&agreed);
+    client.statistics.traffic.credits.set(1);
+    client.xprt.connected();
+    Ok(())
+}

@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Taking in a reply: check it, fence the call's memory, and only then complete the RPC.
+
+use super::{
+    callback,
+    calls::Reply,
+    connection::{
+        Connection,
+        Session, //
+    }, //
+};
+use crate::{
+    endpoint::{
+        Live,
+        Reason, //
+    },
+    ib::{
+        Invalidated,
+        Received, //
+    },
+    proto::{
+        call::Placed,
+        chunk::Flaw,
+        credits,
+        header::{
+            self,
+            Body,
+            Direction,
+            Message,
+            Refusal, //
+        }, //
+    },
+    sunrpc::Awaiting, //
+};
+use kernel::prelude::*;
+
+pub(super) fn message(
+    connection: &Connection,
+    live: &mut Live<Connection>,
+    received: Received,
+) -> Result<(), Reason> {
+    let Received {
+        buffer,
+        invalidated,
+    } = received;
+    let (client, bytes) = (&connection.client, buffer.as_ref());
+    let traffic = &client.statistics.traffic;
+    traffic.received(bytes.len());
+
+    let message = Message::parse(bytes).ok();
+    let callback = message.filter(|message| message.direction() == Some(Direction::Call));
+    let reply = message
+        .filter(|message| callback.is_none() && !matches!(message.body, Body::OtherVersion(_)));
+    // The key is invalid whatever becomes of the message.
+    if let Some(proof) = invalidated {
+        client.statistics.remote_invalidates.add(1);
+        remote_invalidation(live, reply.map(|reply| reply.xid), proof)?;
+    }
+    if let Some(callback) = callback {
+        return callback::received(connection, live, &callback);
+    }
+    let Some(Message { xid, credits, body }) = reply else {
+        traffic.bad_messages.add(1);
+        return Ok(());
+    };
+    let session = &mut live.state;
+    let Some(call) = session.calls.get(xid).filter(|call| call.reply.is_none()) else {
+        traffic.bad_messages.add(1);
+        client.xprt.count_bad_xid();
+        return Ok(());
+    };
+
+    let (placed, inline) = match body {
+        Body::Inline(lists, rpc) => (Placed::check(&lists, true, &call.exposure), rpc.len()),
+        Body::Chunked(lists) => (Placed::check(&lists, false, &call.exposure), 0),
+        Body::Error(Refusal::Chunk) => (
+            Err(Flaw(
+                "the server could not use its header or chunks (ERR_CHUNK)",
+            )),
+            0,
+        ),
+        Body::Error(Refusal::Version(_)) | Body::OtherVersion(_) => (
+            Err(Flaw(
+                "the server does not speak RPC-over-RDMA version 1 (ERR_VERS)",
+            )),
+            0,
+        ),
+        Body::Malformed(flaw) => (Err(flaw), 0),
+    };
+    let start = bytes.len() - inline;
+    call.reply = Some(Reply {
+        message: buffer,
+        start,
+        placed,
+    });
+    client
+        .statistics
+        .local_invalidates
+        .add(call.exposure.fence(live.queues.send(), xid));
+
+    let window = credits::window(session.requested, credits);
+    if window != session.window {
+        session.window = window;
+        traffic.credits.set(window);
+        client.xprt.show_window(window);
+    }
+    connection.note_reply();
+    settle(connection, session, xid);
+    Ok(())
+}
+
+/// Acts on a key that came with the reply to `xid`, or with some other message.
+fn remote_invalidation(
+    live: &mut Live<Connection>,
+    xid: Option<u32>,
+    proof: Invalidated,
+) -> Result<(), Reason> {
+    let (calls, key) = (&mut live.state.calls, proof.key());
+    if let Some(call) = xid
+        .and_then(|xid| calls.get(xid))
+        .filter(|call| call.exposure.has_key(key))
+    {
+        call.exposure.invalidated(proof, live.queues.send());
+    } else if calls.iter().any(|call| call.exposure.is_exposed_to(key)) {
+        return Err(Reason::GaveUp(
+            "the server invalidated the memory of a call that it was not answering",
+        ));
+    }
+    Ok(())
+}
+
+/// Completes a call's RPC, if the reply is here and the server can no longer reach its memory.
+pub(super) fn settle(connection: &Connection, session: &mut Session, xid: u32) {
+    let Some(call) = session.calls.take_settled(xid) else {
+        return;
+    };
+    let is_wanted = !call.is_abandoned();
+    call.exposure.release(&mut session.regions);
+    let reply = call.reply.filter(|_| is_wanted);
+    if let Some((reply, rpc)) =
+        reply.and_then(|reply| Some((reply, connection.client.xprt.find(xid)?)))
+    {
+        deliver(connection, xid, &reply, rpc);
+    }
+}
+
+fn deliver(connection: &Connection, xid: u32, reply: &Reply, rpc: Awaiting<'_>) {
+    let statistics = &connection.client.statistics;
+    let inline = &reply.message.as_ref()[reply.start..];
+    let checked = reply.placed.and_then(|placed| {
+        if let Placed::Whole(len) = placed {
+            let first = rpc.buffer().ok().and_then(|buffer| buffer.word_at(0));
+            header::check_xid(xid, first.filter(|_| len >= 4))?;
+        }
+        Ok(placed)
+    });
+    if let Ok(Placed::Data(len) | Placed::Whole(len)) = checked {
+        statistics.bytes_placed.add(len);
+        statistics.traffic.bytes_received.add(len);
+    }
+    statistics.bytes_copied_in.add(inline.len());
+    match checked {
+        Ok(Placed::Inline) => rpc.complete(inline),
+        Ok(Placed::Data(len)) => rpc.complete_around(len, inline),
+        Ok(Placed::Whole(len)) => rpc.complete_in_place(len),
+        Err(flaw) => {
+            statistics.traffic.bad_messages.add(1);
+            connection.log_failure(xid, flaw);
+            rpc.fail(EIO);
+        }
+    }
+}

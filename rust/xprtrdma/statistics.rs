@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A client transport's counters, which last across its connections.
+
+use crate::{
+    endpoint::report::{
+        write_tallies,
+        Traffic, //
+    },
+    os::{
+        procfs::Output,
+        Tally, //
+    },
+    proto::call::Role, //
+};
+
+#[derive(Default)]
+pub(super) struct Statistics {
+    pub(super) traffic: Traffic,
+    read_segments: Tally,
+    write_segments: Tally,
+    reply_segments: Tally,
+    /// In Write and Reply chunks.
+    bytes_offered: Tally,
+    pub(super) bytes_placed: Tally,
+    pub(super) bytes_copied_out: Tally,
+    pub(super) bytes_copied_in: Tally,
+    pub(super) buffer_growth: Tally,
+    pub(super) failed_calls: Tally,
+    pub(super) long_calls: Tally,
+    pub(super) regions_made: Tally,
+    pub(super) regions: Tally,
+    registrations: Tally,
+    pub(super) local_invalidates: Tally,
+    pub(super) remote_invalidates: Tally,
+}
+
+impl Statistics {
+    pub(super) fn offered(&self, role: Role, bytes: usize) {
+        self.registrations.add(1);
+        match role {
+            Role::Read => return self.read_segments.add(1),
+            Role::Write => self.write_segments.add(1),
+            Role::Reply => self.reply_segments.add(1),
+        }
+        self.bytes_offered.add(bytes);
+    }
+
+    pub(super) fn disconnected(&self) {
+        for gauge in [
+            &self.regions,
+            &self.traffic.in_flight,
+            &self.traffic.credits,
+        ] {
+            gauge.set(0);
+        }
+    }
+
+    /// Writes the last 17 of the 27 numbers, which tools know by position.
+    pub(super) fn write_mountstats(&self, output: &Output<'_>) {
+        let never = Tally::default();
+        let fields = [
+            &self.read_segments,
+            &self.write_segments,
+            &self.reply_segments,
+            &self.bytes_offered,
+            &self.bytes_placed,
+            &self.bytes_copied_out,
+            &self.bytes_copied_in,
+            &self.buffer_growth,
+            &self.failed_calls,
+            &self.traffic.bad_messages,
+            &self.long_calls,
+            &never, // Regions recovered.
+            &never, // Regions orphaned.
+            &self.regions_made,
+            &self.local_invalidates,
+            &never, // Waits for a send context.
+            &never, // Replies that waited for their call's Send.
+        ];
+        for field in fields {
+            write!(output, " {}", field.get());
+        }
+        writeln!(output);
+    }
+
+    pub(super) fn write_status(&self, output: &Output<'_>, is_connected: bool) {
+        self.traffic.write(output, is_connected);
+        let fields = [
+            ("regions", &self.regions),
+            ("registrations", &self.registrations),
+            ("local_invalidates", &self.local_invalidates),
+            ("remote_invalidates", &self.remote_invalidates),
+        ];
+        write_tallies(output, &fields);
+    }
+}

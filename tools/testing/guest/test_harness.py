@@ -17,6 +17,11 @@ def test_c_module_carries_a_file(pair, provider):
     assert mount.xprt().read_chunks > 0
 
 
+@pytest.mark.debug
+def test_guests_have_two_processors(pair):
+    assert [guest.run("nproc").stdout for guest in pair.guests] == ["2\n", "2\n"]
+
+
 def test_failures_are_noticed(pair):
     guest = pair.client
     with pytest.raises(GuestError, match="exit status 3"):

@@ -26,12 +26,16 @@ def check_sweep_crosses_threshold(pair, mount, threshold):
 class Matrix:
     client = server = "rust"
     provider = "rxe"
+    on_debug_kernel = ()
+
+    def pytest_generate_tests(self, metafunc):
+        marks = dict.fromkeys(self.on_debug_kernel, pytest.mark.debug)
+        metafunc.parametrize("version", [pytest.param(v, marks=marks.get(v, ())) for v in VERSIONS])
 
     @pytest.fixture(scope="class")
     def ends(self, class_pair):
         return class_pair.configure(self.client, self.server, self.provider)
 
-    @pytest.mark.parametrize("version", VERSIONS)
     def test_bytes_are_exact(self, ends, version):
         mount = ends.mount(version, path=f"/mnt/v{version}")
         threshold = 5120 if ends.client.module == ends.server.module == "rust" else 4096
@@ -56,13 +60,12 @@ class Matrix:
         ends.check_consoles()
 
 
-@pytest.mark.debug
 class TestRustToRustOnRxe(Matrix):
-    pass
+    on_debug_kernel = ("3", "4.2")
 
 
-@pytest.mark.debug
 class TestRustToRustOnSiw(Matrix):
+    on_debug_kernel = ("4.0", "4.1")
     provider = "siw"
 
 

@@ -34,6 +34,9 @@ link set eth0 mtu 9000 up
 address add {address}/24 dev eth0
 address add {address6}/64 dev eth0 nodad
 END
+for cpu in /sys/devices/system/cpu/cpu[1-9]*; do
+    [ ! -e "$cpu" ] || echo 1 >"$cpu/online"
+done
 """
 
 # A transport lets go of the module a moment after its last user has gone.

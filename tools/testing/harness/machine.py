@@ -70,9 +70,11 @@ class Machine:
     def power_on(self) -> None:
         """Starts QEMU. Commands wait until the guest is up."""
         kernel = self.kernel
+        # Booting patches much running code. Under emulation, a second processor can keep a stale
+        # translation of that and oops on an int3, so it stays offline until Guest has set up.
         append = (
-            "console=ttyS0 loglevel=5 printk.devkmsg=on printk.time=1 panic=-1 oops=panic "
-            "mitigations=off nokaslr norandmaps no_timer_check tsc=reliable cryptomgr.notests "
+            "maxcpus=1 console=ttyS0 loglevel=5 printk.devkmsg=on printk.time=1 panic=-1 "
+            "oops=panic mitigations=off nokaslr norandmaps no_timer_check tsc=reliable cryptomgr.notests "
             f"-- {program('harness/agent.c', '-static')}"
         )
         initramfs = kernel.initramfs

@@ -118,8 +118,8 @@ impl Pool {
         let block = self.cache.block(self.size)?;
         let mut slot = Node::new(Slot { block, address: 0 })?;
         let (device, start) = (self.domain.device, slot.block.start().cast());
-        // SAFETY: The device is live, and the block is slab memory of this size.
         slot.address =
+            // SAFETY: The device is live, and the block is slab memory of this size.
             unsafe { bindings::rpcrdma_dma_map(device, start, self.size, self.direction) };
         // SAFETY: The device is live.
         if unsafe { bindings::rpcrdma_dma_mapping_error(device, slot.address) } != 0 {

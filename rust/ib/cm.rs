@@ -72,8 +72,8 @@ impl<'a> CmEvent<'a> {
         Some(match event.event {
             bindings::RDMA_CM_EVENT_ADDR_RESOLVED => Self::AddressResolved,
             bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => Self::RouteResolved,
-            // SAFETY: As the caller promises.
             bindings::RDMA_CM_EVENT_ESTABLISHED => {
+                // SAFETY: As the caller promises.
                 Self::Established(unsafe { private_data(event) })
             }
             bindings::RDMA_CM_EVENT_ADDR_ERROR => Self::AddressFailed(error()),
@@ -304,8 +304,8 @@ impl CmId {
 
     /// Whether `rdma_rw` may use memory regions on this port, as it must on iWARP.
     pub(crate) fn transfers_use_regions(&self) -> bool {
-        // SAFETY: The device is live. Only with regions can one context need several requests.
         let requests =
+            // SAFETY: The device is live. Only with regions can one context need several requests.
             |device| unsafe { bindings::rdma_rw_max_send_wr(device, self.port_number(), 1, 0) };
         self.device().is_ok_and(|device| requests(device) > 1)
     }
@@ -318,7 +318,16 @@ impl CmId {
 
 impl Drop for CmId {
     fn drop(&mut self) {
+        // `rdma_cm` lets a device's removal go on just before it releases the id's GID entry, which
+        // the removal frees. A reference to the device holds that back until we are done.
+        // SAFETY: The id keeps its device alive.
+        let hold = |device: &_| unsafe { bindings::rpcrdma_device_try_get(*device) };
+        let device = self.device().ok().filter(hold);
         // SAFETY: We own the id. This waits for a running handler, and none runs afterwards.
         unsafe { bindings::rdma_destroy_id(self.raw) };
+        if let Some(device) = device {
+            // SAFETY: We took this reference.
+            unsafe { bindings::ib_device_put(device) };
+        }
     }
 }

@@ -159,8 +159,8 @@ impl<T> QueuePair<T> {
         let uses_regions = domain.id.transfers_use_regions();
         let context = Arc::as_ptr(&handler).cast_mut().cast();
         let entries = (capacity.send_depth + 1 + capacity.receive_depth).try_into()?;
-        // SAFETY: The device is live, and `handler` outlives the queue.
         let cq =
+            // SAFETY: The device is live, and `handler` outlives the queue.
             from_err_ptr(unsafe { bindings::rpcrdma_alloc_cq(domain.device, context, entries) })?;
         // SAFETY: The queue is ours, and idle.
         unsafe { (*cq).event_handler = Some(event::<H>) };

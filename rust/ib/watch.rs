@@ -144,8 +144,8 @@ unsafe extern "C" fn notify(
     // SAFETY: This is called only for port events, which set that member.
     let port = || unsafe { event.element.port_num };
     let news = match event.event {
-        // SAFETY: The device is live while its event is delivered.
         bindings::IB_EVENT_DEVICE_FATAL => {
+            // SAFETY: The device is live while its event is delivered.
             DeviceEvent::Fatal(unsafe { Port::new(event.device, 0) })
         }
         bindings::IB_EVENT_PORT_ERR => DeviceEvent::PortDown(port()),

@@ -116,6 +116,7 @@ SHIM(void, put_net, struct net *net) { put_net(net); }
 SHIM(void, xdr_buf_init, struct xdr_buf *buf, void *start, size_t len) { xdr_buf_init(buf, start, len); }
 
 /* Verbs */
+SHIM(bool, device_try_get, struct ib_device *device) { return ib_device_try_get(device); }
 SHIM(struct ib_pd *, alloc_pd, struct ib_device *device) { return ib_alloc_pd(device, 0); }
 SHIM(struct ib_cq *, alloc_cq, struct ib_device *device, void *context, int entries)
 {

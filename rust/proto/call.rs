@@ -128,7 +128,7 @@ impl Plan {
     pub(crate) fn write_header(
         &self,
         fixed: Fixed,
-        offered: &impl Offered,
+        offered: &(impl Offered + ?Sized),
         writer: &mut Writer<'_>,
     ) -> Result<(), Overrun> {
         fixed.write(!self.is_long(), writer)?;
@@ -198,7 +198,7 @@ impl Placed {
     pub(crate) fn check(
         lists: &Lists<'_>,
         inline: bool,
-        offered: &impl Offered,
+        offered: &(impl Offered + ?Sized),
     ) -> Result<Self, Flaw> {
         if lists.reads().next().is_some() {
             return Err(Flaw("the reply has a Read list"));

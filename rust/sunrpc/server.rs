@@ -269,11 +269,12 @@ impl<S: Server> Ops<S> {
             return ptr::null_mut();
         };
         // SAFETY: Only a listener is asked to accept.
+        let owner = unsafe { Self::owner(listener) };
         let Some(Accepted {
             connection,
             local,
             mut peer,
-        }) = S::accept(&*unsafe { Self::owner(listener) })
+        }) = S::accept(&owner)
         else {
             return ptr::null_mut();
         };

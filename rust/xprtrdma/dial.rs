@@ -137,9 +137,9 @@ fn resolve_route(endpoint: &Dialer, timeout: u64) -> Result<Step, Reason> {
 fn region_pages(limits: &Limits) -> Result<usize, Reason> {
     let wanted = match settings::REGION_PAGES.get() {
         0 => PAYLOAD_PAGES,
-        pages => pages.max(MIN_REGION_PAGES).min(PAYLOAD_PAGES),
+        pages => pages.max(MIN_REGION_PAGES),
     };
-    match wanted.min(limits.region_pages) {
+    match wanted.min(PAYLOAD_PAGES).min(limits.region_pages) {
         0 => Err(Reason::NO_FRWR),
         pages => Ok(pages),
     }

@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Single messages, well-formed and not, against the model and against the RFC's own values.
+
+use crate::{
+    model::{self, Header},
+    oracle,
+    proto::{
+        call::{Placed, Role},
+        chunk::Segment,
+        header::{Body, Fixed, Message, Refusal},
+        offer::Offer,
+        scatter::{Items, Scatter},
+        xdr::Writer,
+    },
+};
+use proptest::{collection::vec, option, prelude::*};
+
+fn bytes(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_be_bytes()).collect()
+}
+
+fn segment() -> impl Strategy<Value = model::Segment> {
+    let length = prop_oneof![1 => Just(0), 8 => 0..300_u32];
+    (
+        0..4_u32,
+        length,
+        prop_oneof![Just(0), Just(u64::MAX - 5), any::<u64>()],
+    )
+}
+
+prop_compose! {
+    /// A call whose Read chunks all have a place, in any order, with or without an inline part.
+    fn call()(
+        (xid, credits) in any::<(u32, u32)>(),
+        is_long in any::<bool>(),
+        cuts in vec(0..200_u32, 0..3),
+        items in vec((1..10_u32, vec(segment(), 1..4)), 0..4),
+        is_reversed in any::<bool>(),
+        writes in vec(vec(segment(), 0..4), 0..4),
+        reply in option::of(vec(segment(), 0..12)),
+    ) -> Header {
+        let base = [xid.to_be_bytes().to_vec(), vec![7; 120]].concat();
+        let mut chunks = vec![];
+        if is_long {
+            chunks.push(cuts.into_iter().chain([124]).map(|len| (0, (9, len, 0))).collect::<Vec<_>>());
+        }
+        let mut position = 0;
+        for (gap, segments) in items {
+            position += 4 * gap;
+            chunks.push(segments.iter().map(|segment| (position, *segment)).collect());
+            position += segments.iter().map(|segment| segment.1).sum::<u32>().next_multiple_of(4);
+        }
+        if is_reversed {
+            chunks.reverse();
+        }
+        Header { xid, credits, reads: chunks.concat(), writes, reply, inline: (!is_long).then_some(base) }
+    }
+}
+
+proptest! {
+    #![proptest_config(super::seeded())]
+
+    #[test]
+    fn well_formed_calls_are_taken_and_answered_as_the_model_says(header in call()) {
+        prop_assert!(header.call(4096, model::fetch).is_some());
+        oracle::check(&header.encode());
+    }
+
+    #[test]
+    fn damaged_calls_meet_the_verdict_of_the_model(
+        header in call(),
+        damage in vec((any::<prop::sample::Index>(), prop_oneof![0..12_u32, Just(u32::MAX), any::<u32>()]), 1..3),
+        cut in option::weighted(0.2, any::<prop::sample::Index>()),
+    ) {
+        let mut message = header.encode();
+        for (place, word) in damage {
+            let at = 4 * place.index(message.len() / 4);
+            message[at..at + 4].copy_from_slice(&word.to_be_bytes());
+        }
+        oracle::check(&message[..cut.map_or(message.len(), |cut| cut.index(message.len()))]);
+    }
+
+    #[test]
+    fn an_offer_is_found_anywhere_and_its_reserved_bits_are_ignored(
+        before in vec(0..0xf6_u8, 0..40), flags in any::<u8>(), send in any::<u8>(), receive in any::<u8>(),
+    ) {
+        let data = [before, vec![0xf6, 0xab, 0x0e, 0x18, 1, flags, send, receive]].concat();
+        let size = |code: u8| (usize::from(code) + 1) * 1024;
+        let expected = Offer { send: size(send), receive: size(receive), remote_invalidate: flags % 2 == 1 };
+        prop_assert_eq!(Offer::find(&data), Some(expected));
+        prop_assert_eq!(Offer::find(&data[..data.len() - 1]), None);
+    }
+}
+
+#[test]
+fn each_direction_takes_the_smaller_of_the_senders_and_the_receivers_size() {
+    let (ours, theirs) = (Offer::new(5200, 65536, true), Offer::new(2048, 8192, false));
+    assert_eq!(ours.encode(), [0xf6, 0xab, 0x0e, 0x18, 1, 1, 4, 63]);
+    assert_eq!(ours.agree(Some(theirs)), Offer::new(5120, 2048, false));
+    assert_eq!(ours.agree(None), Offer::new(1024, 1024, false));
+}
+
+#[test]
+fn the_fixed_fields_decide_between_silence_and_an_error() {
+    let verdict = |words: &[u32]| match Message::parse(&bytes(words)).map(|message| message.body) {
+        Err(_) => "discard",
+        Ok(Body::Error(Refusal::Chunk)) => "ERR_CHUNK",
+        Ok(Body::Error(Refusal::Version(_))) => "ERR_VERS",
+        Ok(Body::OtherVersion(_)) => "other version",
+        Ok(Body::Malformed(_)) => "malformed",
+        Ok(_) => "usable",
+    };
+    assert_eq!(verdict(&[9, 1, 1, 0, 0, 0, 0, 9]), "usable");
+    assert_eq!(verdict(&[9, 1, 1, 0, 0, 0, 0, 8]), "malformed");
+    assert_eq!(verdict(&[9, 1, 1, 0, 0, 0]), "discard");
+    assert_eq!(verdict(&[9, 2, 1, 0, 0, 0]), "discard");
+    assert_eq!(verdict(&[9, 2, 1, 0, 0, 0, 0]), "other version");
+    assert_eq!(verdict(&[9, 1, 1, 2, 0, 0, 0]), "malformed");
+    assert_eq!(verdict(&[9, 1, 1, 3, 0, 0, 0]), "discard");
+    assert_eq!(verdict(&[9, 1, 1, 4, 2]), "ERR_CHUNK");
+    assert_eq!(verdict(&[9, 1, 1, 4, 1, 2, 2]), "ERR_VERS");
+    assert_eq!(verdict(&[9, 1, 1, 4, 1]), "discard");
+    assert_eq!(verdict(&[9, 1, 1, 4, 3, 0, 0]), "discard");
+}
+
+#[test]
+fn errors_echo_the_xid_and_the_version() {
+    for (why, words) in [
+        (Refusal::Version(2), &[9, 2, 5, 4, 1, 1, 1][..]),
+        (Refusal::Chunk, &[9, 1, 5, 4, 2]),
+    ] {
+        let mut message = vec![0; 4 * words.len()];
+        assert_eq!(
+            Fixed { xid: 9, credits: 5 }.write_error(why, &mut Writer::new(&mut message)),
+            Ok(())
+        );
+        assert_eq!(message, bytes(words));
+    }
+}
+
+#[test]
+fn the_limits_are_exact() {
+    let is_usable = |writes: Vec<Vec<model::Segment>>| {
+        let message = Header {
+            writes,
+            ..Header::default()
+        }
+        .encode();
+        matches!(Message::parse(&message).unwrap().body, Body::Chunked(_))
+    };
+    assert!(is_usable(vec![vec![(1, 1, 1); 128]; 8]));
+    assert!(!is_usable(vec![vec![(1, 1, 1); 1025]]));
+    assert!(!is_usable(vec![vec![]; 9]));
+}
+
+#[test]
+fn a_reply_must_stay_within_what_was_offered() {
+    let offered = [1, 2].map(|handle| {
+        (
+            Role::Write,
+            Segment {
+                handle,
+                length: 8,
+                offset: 64,
+            },
+        )
+    });
+    let placed = |chunk: &[model::Segment]| {
+        let reply = Header {
+            writes: vec![chunk.to_vec()],
+            inline: Some(vec![0; 4]),
+            ..Header::default()
+        }
+        .encode();
+        Placed::check(&Message::parse(&reply).unwrap().lists(), true, &offered[..]).ok()
+    };
+    assert_eq!(placed(&[(1, 8, 64), (2, 3, 64)]), Some(Placed::Data(11)));
+    assert_eq!(placed(&[(1, 0, 64), (2, 0, 64)]), Some(Placed::Inline));
+    assert_eq!(placed(&[]), Some(Placed::Inline));
+    for wrong in [
+        &[(1, 9, 64), (2, 0, 64)][..],
+        &[(3, 8, 64), (2, 0, 64)],
+        &[(1, 8, 60), (2, 0, 64)],
+        &[(1, 4, 64), (2, 4, 64)],
+        &[(1, u32::MAX, 64), (2, 2, 64)],
+        &[(1, 8, 64)],
+        &[(1, 8, 64), (2, 8, 64), (3, 0, 0)],
+    ] {
+        assert_eq!(placed(wrong), None, "{wrong:?}");
+    }
+}
+
+#[test]
+fn an_item_is_placed_only_where_its_length_word_is() {
+    let call = Header {
+        writes: vec![vec![(1, 64, 0)]],
+        ..Header::default()
+    }
+    .encode();
+    let lists = Message::parse(&call).unwrap().lists();
+    let written = |reply: &[u32], mark: usize| {
+        let mut items = Items::default();
+        items.mark(mark, 5);
+        let scatter = Scatter::new(
+            lists,
+            4 * reply.len(),
+            &items,
+            |at| reply.get(at / 4).copied(),
+            1024,
+        );
+        let mut written = None;
+        let planned = scatter
+            .unwrap()
+            .writes(|range, _| written.replace(range).map_or(Ok(()), Err));
+        assert_eq!(planned, Ok(()));
+        written
+    };
+    assert_eq!(written(&[9, 0, 5, 7, 7], 12), Some(12..17));
+    // nfsd marks the result of an NFSv4 READLINK at its length word.
+    assert_eq!(written(&[9, 0, 5, 7, 7], 8), Some(12..17));
+    // The reply was cut short, or encrypted, after it was marked.
+    assert_eq!(written(&[9, 0, 5], 12), None);
+    assert_eq!(written(&[9, 8, 8, 8, 8], 12), None);
+}

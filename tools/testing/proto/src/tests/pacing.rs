@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Credits, back-off and the log's allowance, on a virtual clock.
+
+use crate::proto::{
+    credits::{window, Grant},
+    retry::{Complaint, History, Outcome},
+};
+use proptest::{collection::vec, prelude::*};
+
+proptest! {
+    #![proptest_config(super::seeded())]
+
+    #[test]
+    fn every_granted_credit_has_a_receive(limit in 1..200_usize, steps in vec(prop::bool::weighted(0.7), 0..400)) {
+        let mut grant = Grant::new(limit, 2);
+        let (mut granted, mut posted) = (1, grant.receives());
+        for is_call in steps {
+            if is_call && grant.unanswered() < granted {
+                prop_assert!(posted > 2, "a call within the grant would use up the slack");
+                posted -= 1;
+                grant.call_arrived();
+            } else if grant.unanswered() > 0 {
+                grant.call_ended();
+                posted = posted.max(grant.receives());
+                granted = grant.value(posted) as usize;
+                prop_assert!((limit.min(32)..=limit).contains(&granted));
+            }
+        }
+    }
+
+    #[test]
+    fn a_flapping_server_gets_one_connect_a_second_and_few_lines(randoms in vec(any::<u32>(), 60), causes in vec(0..9, 60)) {
+        let (mut history, mut now, mut lines) = (History::default(), 0, Vec::new());
+        for (round, (random, cause)) in randoms.into_iter().zip(causes).enumerate() {
+            let start = history.next_start(1000, random);
+            prop_assert!(round == 0 || (1000..1250).contains(&(start - now)));
+            now = start;
+            history.started(now, 1000);
+            lines.extend(history.ended(now, Outcome::Stillborn, cause));
+        }
+        prop_assert!(lines.len() <= 5 && lines.contains(&Complaint::Flapping), "{lines:?}");
+    }
+}
+
+#[test]
+fn the_grant_grows_only_with_use_and_shrinks_without_receives() {
+    let mut grant = Grant::new(128, 4);
+    assert_eq!(grant.value(1000), 32);
+    (0..25).for_each(|_| grant.call_arrived());
+    assert_eq!((grant.value(1000), grant.value(10)), (64, 31));
+    (0..500).for_each(|_| grant.call_arrived());
+    assert_eq!((grant.value(0), grant.receives()), (128, 0));
+    assert_eq!(Grant::new(128, 4).value(0), 1);
+}
+
+#[test]
+fn the_window_is_never_zero_and_never_above_the_request() {
+    assert_eq!(
+        [0, 1, 64, u32::MAX].map(|granted| window(128, granted)),
+        [1, 1, 64, 128]
+    );
+}
+
+#[test]
+fn the_back_off_doubles_and_only_a_reply_resets_it() {
+    let mut history = History::default();
+    let fail = |history: &mut History<u8>| {
+        history.started(0, 1000);
+        history.ended(0, Outcome::Failed, 0);
+        history.next_start(1000, 0)
+    };
+    assert_eq!(
+        [(); 6].map(|()| fail(&mut history)),
+        [125, 250, 500, 1000, 1000, 1000]
+    );
+    assert_eq!(history.replied(4000), Some(4000));
+    assert_eq!(history.replied(5000), None);
+    assert_eq!(fail(&mut history), 125);
+}
+
+#[test]
+fn a_slow_server_is_waited_for_at_first_and_in_a_long_outage() {
+    let mut history = History::default();
+    assert_eq!(history.started(0, 100), 800);
+    history.replied(0);
+    let waits = [(); 40].map(|()| {
+        history.ended(0, Outcome::Failed, 0);
+        history.started(0, 100)
+    });
+    assert!(waits[..31].iter().all(|wait| *wait == 100));
+    assert_eq!(waits[31..36], [800, 100, 100, 100, 800]);
+}
+
+#[test]
+fn the_log_has_a_bound_whatever_the_causes() {
+    let mut history = History::default();
+    let lines = (0..6000_u64).filter_map(|n| history.ended(100 * n, Outcome::Failed, n));
+    assert_eq!(lines.count(), 10 + 49);
+}

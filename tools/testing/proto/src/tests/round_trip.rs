@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The client's plans against the server's, for any sizes, alignments and limits.
+
+use crate::{
+    model::{self, Header},
+    oracle,
+    proto::{
+        call::{Placed, Plan, Role, Terms},
+        chunk::Segment,
+        header::{Fixed, Message},
+        offer::Offer,
+        shape::{Part, Shape},
+        xdr::Writer,
+    },
+};
+use proptest::prelude::*;
+use std::num::NonZeroUsize;
+
+const XID: u32 = 0x0102_0304;
+
+/// A head, a data item and a tail that begins with the item's padding.
+fn shape(head: usize, base: usize, len: usize, eligible: bool) -> Shape {
+    Shape {
+        head: Part { base: 8, len: head },
+        pages: Part { base, len },
+        tail: Part {
+            base: 8 + head,
+            len: len.next_multiple_of(4) - len + 4,
+        },
+        page_size: NonZeroUsize::new(4096).unwrap(),
+        eligible,
+    }
+}
+
+fn terms(threshold: usize, region_pages: usize) -> Terms {
+    Terms {
+        agreed: Offer::new(threshold, threshold, true),
+        region_pages,
+        room_for_pad: false,
+    }
+}
+
+/// Each segment's offset is its place in its buffer, and its handle tells the two buffers apart.
+fn register(plan: &Plan, call: &Shape, reply: &Shape, pages: usize) -> Vec<(Role, Segment)> {
+    let offered = plan.reply.clone().map(|(role, range)| (reply, role, range));
+    let mut segments = Vec::new();
+    for (shape, role, range) in [(call, Role::Read, plan.read.clone())]
+        .into_iter()
+        .chain(offered)
+    {
+        for piece in shape.split(range, pages) {
+            let (_, part) = shape.locate(piece.start).unwrap();
+            assert!(piece.len() <= part.len && part.base % 4096 + piece.len() <= pages * 4096);
+            segments.push((
+                role,
+                Segment {
+                    handle: role as u32,
+                    length: piece.len() as u32,
+                    offset: piece.start as u64,
+                },
+            ));
+        }
+    }
+    segments
+}
+
+fn size() -> impl Strategy<Value = usize> {
+    prop_oneof![
+        0..8_usize,
+        900..1100_usize,
+        3900..5200_usize,
+        0..40_000_usize
+    ]
+}
+
+proptest! {
+    #![proptest_config(super::seeded())]
+
+    #[test]
+    fn every_byte_arrives(
+        (sent, room, shortfall) in (size(), size(), prop_oneof![Just(0), size()]),
+        (base, eligible, room_for_pad) in (0..8192_usize, any::<bool>(), any::<bool>()),
+        (threshold, pages) in (prop::sample::select(vec![1024, 4096, 5120]), 1..8_usize),
+    ) {
+        let (call_shape, reply_shape) = (shape(8, base, sent, eligible), shape(8, base, room, eligible));
+        let terms = Terms { room_for_pad, ..terms(threshold, pages) };
+        let plan = Plan::new(&call_shape, &reply_shape, &terms).unwrap();
+        let offered = register(&plan, &call_shape, &reply_shape, pages);
+
+        let call = oracle::reply_parts(XID, &[sent], 0).into_iter().flat_map(model::pad).collect::<Vec<_>>();
+        let mut send = vec![0; threshold];
+        let mut writer = Writer::new(&mut send);
+        plan.write_header(Fixed { xid: XID, credits: 1 }, &offered[..], &mut writer).unwrap();
+        for range in plan.inline.clone() {
+            writer.reserve(range.len()).unwrap().copy_from_slice(&call[range]);
+        }
+        let len = writer.len();
+        let fetch = |(_, len, at): model::Segment| call[at as usize..][..len as usize].to_vec();
+        let message = Message::parse(&send[..len]).unwrap();
+        prop_assert_eq!(oracle::gather(&message, 1 << 20, fetch), Some(call.clone()));
+        prop_assert_eq!(Header::decode(&send[..len]).unwrap().call(1 << 20, fetch), Some(call.clone()));
+
+        let parts = oracle::reply_parts(XID, &[room.saturating_sub(shortfall)], 0);
+        let (writes, send) = oracle::scatter(&message, &parts, threshold).expect("the reply has no room");
+        let mut buffer = vec![0; reply_shape.len()];
+        for ((_, _, at), bytes) in writes {
+            buffer[at as usize..][..bytes.len()].copy_from_slice(&bytes);
+        }
+        let message = Message::parse(&send).unwrap();
+        let inline = message.inline();
+        let received = match Placed::check(&message.lists(), !inline.is_empty(), &offered[..]).unwrap() {
+            Placed::Inline => inline.to_vec(),
+            Placed::Data(len) => [&inline[..8], &model::pad(buffer[8..][..len].to_vec()), &inline[8..]].concat(),
+            Placed::Whole(len) => buffer[..len].to_vec(),
+        };
+        prop_assert_eq!(received, parts.into_iter().flat_map(model::pad).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn the_threshold_is_used_to_the_last_byte() {
+    let small = shape(8, 0, 0, false);
+    let at = |len: usize| shape(100, 0, len - 28 - 100 - 4, true);
+    let plan = |call: &Shape, reply: &Shape| Plan::new(call, reply, &terms(5120, 257)).unwrap();
+    assert!(plan(&at(5120), &small).read.is_empty());
+    assert_eq!(plan(&at(5121), &small).read, at(5121).page_range());
+    assert_eq!(plan(&small, &at(5120)).reply, None);
+    assert_eq!(
+        plan(&small, &at(5121)).reply,
+        Some((Role::Write, at(5121).page_range()))
+    );
+}
+
+#[test]
+fn a_mebibyte_takes_one_region_however_it_is_aligned() {
+    for (base, pages, regions) in [(0, 257, 1), (1, 257, 1), (1, 256, 2), (0, 30, 9)] {
+        let (small, large) = (shape(8, 0, 0, false), shape(100, base, 1 << 20, true));
+        let plan = Plan::new(&small, &large, &terms(5120, pages)).unwrap();
+        assert_eq!(register(&plan, &small, &large, pages).len(), regions);
+    }
+}
+
+#[test]
+fn chunk_lists_above_the_threshold_fail_the_call() {
+    let large = shape(100, 0, 1 << 20, true);
+    assert!(Plan::new(&large, &shape(8, 0, 0, false), &terms(1024, 1)).is_err());
+}

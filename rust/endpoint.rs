@@ -40,7 +40,10 @@ use crate::{
     },
     os::{
         self,
-        memory::Scope,
+        memory::{
+            Scope,
+            GFP_TRY, //
+        },
         work::{
             Work,
             Worker, //
@@ -136,7 +139,7 @@ impl<S: Side> Endpoint<S> {
             work <- Work::new(this, queue),
             hub,
         });
-        Arc::pin_init(endpoint, GFP_KERNEL | __GFP_NOWARN)
+        Arc::pin_init(endpoint, GFP_TRY)
     }
 
     pub(crate) fn has_ended(&self) -> bool {
@@ -239,7 +242,7 @@ impl<S: Side> Worker for Endpoint<S> {
     }
 
     fn run(this: &Arc<Self>) -> Option<u64> {
-        let _scopes = (Scope::no_io(), this.side.is_vital().then(Scope::reserves));
+        let _scope = this.side.is_vital().then(Scope::reserves);
         let mut phase = this.phase.lock();
         if !this.has_ended() {
             match this.step((*phase).as_mut()?) {

@@ -20,7 +20,10 @@ use crate::{
         SendQueue,
         Ticket, //
     },
-    os::lease::Lease,
+    os::{
+        lease::Lease,
+        memory::GFP_TRY, //
+    },
     proto::{
         call::{
             Offered,
@@ -68,8 +71,7 @@ impl Pool {
             self.count -= 1;
             return Ok(region);
         }
-        self.free
-            .reserve(self.count + 1, GFP_KERNEL | __GFP_NOWARN)?;
+        self.free.reserve(self.count + 1, GFP_TRY)?;
         Region::new(domain, self.pages)
     }
 }
@@ -107,7 +109,7 @@ impl<T: Copy> Exposure<T> {
         chain: &mut Chain<T>,
         (xid, role, lease): (u32, Role, Lease),
     ) -> Result {
-        self.0.reserve(1, GFP_KERNEL | __GFP_NOWARN)?;
+        self.0.reserve(1, GFP_TRY)?;
         let (register, invalidate) = (queues.send().ticket()?, queues.send().ticket()?);
         let length = lease.len().try_into()?;
         let access = if role == Role::Read {
@@ -201,13 +203,15 @@ impl<T: Copy> Exposure<T> {
             .all(|part| matches!(part.state, State::Fenced(_)))
     }
 
-    /// Returns the fenced regions to the pool, and destroys any others.
+    /// Returns the regions that are fenced, or whose chain was dropped, and destroys any others.
     pub(crate) fn release(self, pool: &mut Pool) {
         for part in self.0 {
-            let is_kept = match part.state {
-                State::Fenced(region) => pool.free.push_within_capacity(region).is_ok(),
-                _ => false,
+            let free = match part.state {
+                State::Fenced(region) => Some(region),
+                State::Registered(region, _) => region.cancel().ok(),
+                State::Invalidating => None,
             };
+            let is_kept = free.is_some_and(|region| pool.free.push_within_capacity(region).is_ok());
             pool.count -= usize::from(!is_kept);
         }
     }

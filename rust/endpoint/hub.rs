@@ -17,7 +17,10 @@ use crate::{
             Published, //
         },
         log,
-        memory::Cache,
+        memory::{
+            Cache,
+            GFP_TRY, //
+        },
         procfs::{
             File,
             Output,
@@ -81,7 +84,7 @@ impl Hub {
     /// Keeps `member` until it leaves.
     pub(crate) fn join<M: Member>(&self, member: Arc<M>) -> Result {
         let key = Arc::as_ptr(&member).addr();
-        let node = RBTreeNode::new(key, member as Arc<dyn Member>, GFP_KERNEL | __GFP_NOWARN)?;
+        let node = RBTreeNode::new(key, member as Arc<dyn Member>, GFP_TRY)?;
         self.members.lock().insert(node);
         Ok(())
     }

@@ -12,7 +12,8 @@ use crate::os::{
     memory::{
         Block,
         Cache,
-        StableBytes, //
+        StableBytes,
+        GFP_TRY, //
     }, //
 };
 use core::mem::ManuallyDrop;
@@ -114,7 +115,7 @@ impl Pool {
         if let Some(slot) = (*self.shelf.lock()).as_mut().and_then(Fifo::pop_front) {
             return Ok(slot);
         }
-        self.mappings.reserve(1, GFP_KERNEL | __GFP_NOWARN)?;
+        self.mappings.reserve(1, GFP_TRY)?;
         let block = self.cache.block(self.size)?;
         let mut slot = Node::new(Slot { block, address: 0 })?;
         let (device, start) = (self.domain.device, slot.block.start().cast());

@@ -12,6 +12,7 @@ use super::{
 use crate::os::{
     self,
     bindings,
+    memory::GFP_TRY,
     net::{
         read_address,
         Net, //
@@ -53,7 +54,7 @@ impl Request<'_> {
     ///
     /// Dropping the id before [`ListenHandler::requested`] has returned would deadlock.
     pub(crate) fn adopt<H: CmHandler>(self, handler: Arc<H>) -> Result<Arc<CmId>> {
-        let room: UniqueArc<MaybeUninit<CmId>> = UniqueArc::new_uninit(GFP_KERNEL | __GFP_NOWARN)?;
+        let room: UniqueArc<MaybeUninit<CmId>> = UniqueArc::new_uninit(GFP_TRY)?;
         // SAFETY: The id's handler lock is held, and a handler may change both fields.
         unsafe {
             (*self.id).context = Arc::as_ptr(&handler).cast_mut().cast();

@@ -6,6 +6,7 @@ use super::{
     buffer::Pool,
     message,
     receive::ReceiveQueue,
+    send::OwnedSendQueue,
     work::Target,
     Domain,
     Invalidated,
@@ -130,7 +131,7 @@ impl Capacity {
 pub(crate) struct QueuePair<T> {
     qp: *mut bindings::ib_qp,
     cq: *mut bindings::ib_cq,
-    send: SendQueue<T>,
+    send: OwnedSendQueue<T>,
     receive: ReceiveQueue,
     completions_work: bool,
     domain: Arc<Domain>,
@@ -201,7 +202,7 @@ impl<T> QueuePair<T> {
         Ok(Self {
             qp,
             cq: cq.dismiss(),
-            send: SendQueue::new(target, cqe, capacity.send_depth, transfer_pages),
+            send: OwnedSendQueue::new(target, cqe, capacity.send_depth, transfer_pages),
             receive,
             completions_work: true,
             domain,
@@ -237,7 +238,7 @@ impl<T> QueuePair<T> {
         // SAFETY: The core uses this member for every queue that it polls.
         let cqe = unsafe { wc.__bindgen_anon_1.wr_cqe };
         if cqe != self.receive.cqe() {
-            self.send.complete(cqe);
+            self.send().complete(cqe);
             return None;
         }
         let has_key = wc.wc_flags & bindings::IB_WC_WITH_INVALIDATE as c_int != 0;
@@ -270,14 +271,15 @@ impl<T> Drop for QueuePair<T> {
         } == 0;
         // What keeps memory safe is destroying the queue pair first. Only `rdma_rw` wants its
         // mappings back sooner, so only that is worth a drain, which has no time limit.
-        if stopped && self.completions_work && self.send.needs_drain() {
+        if stopped && self.completions_work && self.send().needs_drain() {
             // SAFETY: We own the queue pair, a slot is left for the marker, and nobody else posts.
             unsafe { bindings::ib_drain_sq(self.qp) };
         }
-        // SAFETY: The queue pair is stopped, or its device is dead. We own both queues, and freeing
-        // the second waits for our completion handler.
+        // SAFETY: The queue pair is stopped, or has refused because it or its device has failed.
+        // Even then the pages stay until it is gone. We own both queues, and freeing the second
+        // waits for our completion handler.
         unsafe {
-            self.send.unmap();
+            self.send().unmap();
             bindings::rdma_destroy_qp(self.domain.id.raw);
             bindings::ib_free_cq(self.cq);
         }

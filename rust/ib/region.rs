@@ -7,8 +7,8 @@
 //!                                   '--Op::Invalidate, in the send queue--> Region<Free>
 //! ```
 //!
-//! Each step consumes the region, so a key cannot be invalidated twice or after its reuse. There is
-//! no other way back to `Free`: a region in doubt can only be dropped, which destroys it.
+//! Each step consumes the region, so a key cannot be invalidated twice or after its reuse. Once its
+//! registration is posted there is no other way back: a region in doubt can only be destroyed.
 
 use super::{
     Domain,
@@ -16,10 +16,14 @@ use super::{
 };
 use crate::os::{
     bindings,
-    lease::Lease, //
+    lease::Lease,
+    memory::GFP_TRY, //
 };
 use core::{
-    cell::UnsafeCell,
+    cell::{
+        Cell,
+        UnsafeCell, //
+    },
     marker::PhantomData,
     mem,
     ptr, //
@@ -75,6 +79,28 @@ impl Invalidated {
     }
 }
 
+/// A scatterlist, which is allocated a page at a time.
+struct Table(bindings::sg_table);
+
+impl Table {
+    fn new(entries: u32) -> Result<Self> {
+        // SAFETY: All zeroes is an empty table.
+        let mut table = Self(unsafe { mem::zeroed() });
+        // SAFETY: The table is ours. After a failure it is empty again.
+        to_result(unsafe {
+            bindings::sg_alloc_table(&mut table.0, entries, bindings::RPCRDMA_GFP_TRY)
+        })?;
+        Ok(table)
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        // SAFETY: We own the table.
+        unsafe { bindings::sg_free_table(&mut self.0) };
+    }
+}
+
 /// An `ib_mr`, shared between its [`Region`] and the work requests that name it.
 ///
 /// # Invariants
@@ -83,10 +109,12 @@ impl Invalidated {
 /// While `mapped` is set, the table's first entries are its lease's extents, and are DMA-mapped.
 struct Mr {
     raw: *mut bindings::ib_mr,
-    table: bindings::sg_table,
+    table: Table,
     mapped: UnsafeCell<Option<(Lease, Access)>>,
     /// Whether the current registration has been posted. Until then it cannot be undone.
     posted: AtomicFlag,
+    /// Whether its work request was dropped instead, so that it never will be.
+    withdrawn: AtomicFlag,
     domain: Arc<Domain>,
 }
 
@@ -107,7 +135,7 @@ impl Mr {
             let (device, count) = (self.domain.device, lease.extents().len() as c_int);
             // SAFETY: This many entries were given to `dma_map_sg`, whatever it merged them to.
             unsafe {
-                bindings::rpcrdma_dma_unmap_sg(device, self.table.sgl, count, access.direction())
+                bindings::rpcrdma_dma_unmap_sg(device, self.table.0.sgl, count, access.direction())
             };
         }
     }
@@ -115,12 +143,11 @@ impl Mr {
 
 impl Drop for Mr {
     fn drop(&mut self) {
-        // SAFETY: We own both, no work request names the region, and deregistering it cuts off the
+        // SAFETY: We own the region, no work request names it, and deregistering it cuts off the
         // peer before the lease goes.
         unsafe {
             bindings::ib_dereg_mr_user(self.raw, ptr::null_mut());
             self.unmap();
-            bindings::sg_free_table(&mut self.table);
         }
     }
 }
@@ -140,26 +167,31 @@ impl Region<Free> {
     /// Makes a region for leases of up to `pages` extents.
     pub(crate) fn new(domain: &Arc<Domain>, pages: usize) -> Result<Self> {
         let pages = pages.try_into()?;
-        let kind = bindings::IB_MR_TYPE_MEM_REG;
-        let mut mr = Mr {
+        // Bounce buffers can leave gaps between pages that had none.
+        // SAFETY: The device is live, and its attributes are fixed at registration.
+        let abilities = unsafe { (*domain.device).attrs.kernel_cap_flags };
+        let kind = match abilities & u64::from(bindings::IBK_SG_GAPS_REG) {
+            0 => bindings::IB_MR_TYPE_MEM_REG,
+            _ => bindings::IB_MR_TYPE_SG_GAPS,
+        };
+        // The driver's allocations insist, so ours go first and find out if memory is short.
+        let table = Table::new(pages)?;
+        let mr = Mr {
             // SAFETY: The domain is valid.
             raw: from_err_ptr(unsafe { bindings::ib_alloc_mr(domain.pd, kind, pages) })?,
-            // SAFETY: All zeroes is an empty table.
-            table: unsafe { mem::zeroed() },
+            table,
             mapped: UnsafeCell::new(None),
             posted: AtomicFlag::new(false),
+            withdrawn: AtomicFlag::new(false),
             domain: domain.clone(),
         };
-        let gfp = bindings::RPCRDMA_GFP_TRY;
-        // SAFETY: The table is ours. After a failure it is empty again.
-        to_result(unsafe { bindings::sg_alloc_table(&mut mr.table, pages, gfp) })?;
-        Ok(Self(Arc::new(mr, GFP_KERNEL | __GFP_NOWARN)?, PhantomData))
+        Ok(Self(Arc::new(mr, GFP_TRY)?, PhantomData))
     }
 
     /// Points the region at `lease` under a new key, as of when the returned operation is posted.
     ///
     /// `cookie` becomes the upper half of the address, so that a key that has come round again
-    /// still does not fit a stale access.
+    /// still does not fit a stale access. `EFAULT` means that no region can cover this lease.
     pub(crate) fn register(
         self,
         lease: Lease,
@@ -168,14 +200,17 @@ impl Region<Free> {
     ) -> Result<(Region<Registered>, Op)> {
         let mr = &self.0;
         let (count, len) = (lease.extents().len(), lease.len());
-        if count == 0 || count > mr.table.orig_nents as usize {
+        if count == 0 || count > mr.table.0.orig_nents as usize {
             return Err(EINVAL);
         }
-        lease.extents().iter().fold(mr.table.sgl, |entry, extent| {
-            // SAFETY: The table is ours to change, and has an entry for each extent.
-            unsafe { bindings::rpcrdma_sg_set_next(entry, extent) }
-        });
-        let (device, sg) = (mr.domain.device, mr.table.sgl);
+        lease
+            .extents()
+            .iter()
+            .fold(mr.table.0.sgl, |entry, extent| {
+                // SAFETY: The table is ours to change, and has an entry for each extent.
+                unsafe { bindings::rpcrdma_sg_set_next(entry, extent) }
+            });
+        let (device, sg) = (mr.domain.device, mr.table.0.sgl);
         // SAFETY: The device is live, and the entries are set.
         let merged =
             unsafe { bindings::rpcrdma_dma_map_sg(device, sg, count as c_int, access.direction()) };
@@ -189,12 +224,14 @@ impl Region<Free> {
             let taken =
                 bindings::ib_map_mr_sg(mr.raw, sg, merged, ptr::null_mut(), PAGE_SIZE as u32);
             if taken != merged || (*mr.raw).length != len as u64 {
-                return Err(EIO);
+                // An earlier registration's request may keep the `Mr`, but must not keep the lease.
+                mr.unmap();
+                return to_result(taken).and(Err(EFAULT));
             }
             (*mr.raw).iova = u64::from(cookie) << 32 | u64::from((*mr.raw).iova as u32);
             bindings::rpcrdma_next_key(mr.raw);
         }
-        let op = Op::Register(Registration(mr.clone(), access));
+        let op = Op::Register(Registration(mr.clone(), Cell::new(Some(access))));
         Ok((Region(self.0, PhantomData), op))
     }
 }
@@ -216,13 +253,23 @@ impl Region<Registered> {
         if proof.key != self.key() || !self.is_posted_in(proof.domain) {
             return Err(self);
         }
-        // SAFETY: The device has said so.
+        // SAFETY: The device has said so. It would have refused a key that is not registered yet.
+        // (siw does not check that, so there this relies on a peer that does not guess keys.)
+        Ok(unsafe { self.release() })
+    }
+
+    /// Takes back a registration whose operation was dropped without being posted.
+    pub(crate) fn cancel(self) -> Result<Region<Free>, Self> {
+        if !self.0.withdrawn.xchg(false, Acquire) {
+            return Err(self);
+        }
+        // SAFETY: The device has never heard of the registration, and never will.
         Ok(unsafe { self.release() })
     }
 
     /// # Safety
     ///
-    /// The device has reported that this registration is invalid.
+    /// This registration is not in effect, and cannot come into effect.
     pub(super) unsafe fn release(self) -> Region<Free> {
         self.0.posted.store(false, Release);
         // SAFETY: We are the `Region`, and the caller vouches for the rest.
@@ -232,7 +279,17 @@ impl Region<Registered> {
 }
 
 /// The work request that makes a registration take effect.
-pub(crate) struct Registration(Arc<Mr>, Access);
+///
+/// It has the access to grant until it is posted.
+pub(crate) struct Registration(Arc<Mr>, Cell<Option<Access>>);
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if self.1.get().is_some() {
+            self.0.withdrawn.store(true, Release);
+        }
+    }
+}
 
 impl Registration {
     pub(super) fn is_in(&self, domain: &Arc<Domain>) -> bool {
@@ -245,9 +302,12 @@ impl Registration {
         wr.mr = self.0.raw;
         // SAFETY: The `ib_mr` is valid, and its key stays until `posted` has been set.
         wr.key = unsafe { (*self.0.raw).rkey };
-        wr.access = match self.1 {
-            Access::Read => bindings::IB_ACCESS_REMOTE_READ,
-            Access::Write => bindings::IB_ACCESS_REMOTE_WRITE | bindings::IB_ACCESS_LOCAL_WRITE,
+        wr.access = match self.1.take() {
+            None => 0,
+            Some(Access::Read) => bindings::IB_ACCESS_REMOTE_READ,
+            Some(Access::Write) => {
+                bindings::IB_ACCESS_REMOTE_WRITE | bindings::IB_ACCESS_LOCAL_WRITE
+            }
         } as c_int;
         self.0.posted.store(true, Release);
     }

@@ -106,7 +106,7 @@ impl Flushed {
 /// An entry that the device may know of stays in `posted` until its completion, or that of the
 /// next signalled entry, or until the queue pair is destroyed. Entries outside `waiting`, `posted`
 /// and `completed` are not prepared.
-pub(crate) struct SendQueue<T> {
+pub(crate) struct SendQueue<T, Tail: ?Sized = [()]> {
     /// First, so that the mappings go before the buffers in the entries.
     target: Target,
     waiting: Fifo<Entry<T>>,
@@ -122,9 +122,14 @@ pub(crate) struct SendQueue<T> {
     write_bytes: usize,
     transfer_pages: usize,
     broken: bool,
+    /// A queue is lent out unsized, so that it cannot be swapped with another queue pair's.
+    _tail: Tail,
 }
 
-impl<T> SendQueue<T> {
+/// A [`SendQueue`] as its queue pair holds it.
+pub(super) type OwnedSendQueue<T> = SendQueue<T, [(); 0]>;
+
+impl<T> OwnedSendQueue<T> {
     pub(super) fn new(
         target: Target,
         cqe: bindings::ib_cqe,
@@ -146,9 +151,12 @@ impl<T> SendQueue<T> {
             write_bytes: 0,
             transfer_pages,
             broken: false,
+            _tail: [],
         }
     }
+}
 
+impl<T> SendQueue<T> {
     /// The most pages that the lease of one Read or Write may touch.
     pub(crate) fn transfer_pages(&self) -> usize {
         self.transfer_pages

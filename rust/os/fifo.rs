@@ -4,6 +4,7 @@
 //!
 //! `kernel::list` links shared values. These have one owner, so they can be changed in place.
 
+use super::memory::GFP_TRY;
 use core::{
     mem,
     ops::{
@@ -28,7 +29,7 @@ unsafe impl<T: Send> Send for Node<T> {}
 impl<T> Node<T> {
     pub(crate) fn new(value: T) -> Result<Self> {
         let link = Link { next: None, value };
-        Ok(Self(KBox::new(link, GFP_KERNEL | __GFP_NOWARN)?))
+        Ok(Self(KBox::new(link, GFP_TRY)?))
     }
 
     /// Gives up ownership for a pointer that C can hold.

@@ -2,7 +2,10 @@
 
 //! Memory that stays allocated for as long as a device may reach it.
 
-use super::bindings;
+use super::{
+    bindings,
+    memory::GFP_TRY, //
+};
 use core::ptr::NonNull;
 use kernel::{
     page::PAGE_SIZE,
@@ -91,7 +94,7 @@ impl Lease {
     ) -> Result<Self> {
         let count = (start % PAGE_SIZE + len).div_ceil(PAGE_SIZE);
         let mut lease = Self {
-            extents: KVec::with_capacity(count, GFP_KERNEL | __GFP_NOWARN)?,
+            extents: KVec::with_capacity(count, GFP_TRY)?,
             len: 0,
             loan,
         };

@@ -4,6 +4,7 @@
 
 use super::bindings;
 use core::{
+    mem,
     ops::{
         Deref,
         DerefMut, //
@@ -12,9 +13,16 @@ use core::{
     slice, //
 };
 use kernel::{
+    alloc::Flags,
     prelude::*,
     types::NotThreadSafe, //
 };
+
+/// Starts no I/O, and gives up early under memory pressure.
+///
+/// An allocation that insisted could hold up the very replies that would free memory.
+// SAFETY: `Flags` has one field, a `gfp_t`, and no way to name `__GFP_NORETRY`.
+pub(crate) const GFP_TRY: Flags = unsafe { mem::transmute(bindings::RPCRDMA_GFP_TRY) };
 
 /// Changes how this task's allocations behave, until dropped.
 pub(crate) struct Scope(c_uint, NotThreadSafe);

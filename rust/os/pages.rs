@@ -4,7 +4,8 @@
 
 use super::{
     bindings,
-    lease::Lease, //
+    lease::Lease,
+    memory::GFP_TRY, //
 };
 use core::{
     mem,
@@ -43,10 +44,10 @@ impl Pages {
 
     /// Adds pages until there is room for `len` bytes. After a failure, those it got remain.
     pub(crate) fn grow(&mut self, len: usize) -> Result {
-        let flags = GFP_KERNEL | __GFP_NOWARN;
         while self.capacity() < len {
             if self.runs.len() == self.count / RUN {
-                self.runs.push(KVec::with_capacity(RUN, flags)?, flags)?;
+                self.runs
+                    .push(KVec::with_capacity(RUN, GFP_TRY)?, GFP_TRY)?;
             }
             // SAFETY: There are no requirements.
             let page = unsafe { bindings::rpcrdma_alloc_page(bindings::RPCRDMA_GFP_TRY) };

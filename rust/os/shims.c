@@ -32,7 +32,6 @@ MODULE_VERSION("0.1.0-rust");
 
 #define CONSTANT(type, name, value) static const type RPCRDMA_##name __maybe_unused = (value)
 
-/* Gives up early under memory pressure: the caller waits and tries again. */
 CONSTANT(gfp_t, GFP_TRY, GFP_NOIO | __GFP_NORETRY | __GFP_NOWARN);
 CONSTANT(gfp_t, GFP_ZERO, __GFP_ZERO);
 CONSTANT(unsigned int, PF_NOIO, PF_MEMALLOC_NOIO);
@@ -99,6 +98,9 @@ SHIM(void *, page_address, struct page *page) { return page_address(page); }
 SHIM(struct page *, virt_to_page, const void *address) { return virt_to_page(address); }
 SHIM(struct scatterlist *, sg_set_next, struct scatterlist *sg, const struct bio_vec *bvec)
 {
+#ifdef CONFIG_NEED_SG_DMA_FLAGS
+	sg->dma_flags = 0;
+#endif
 	sg_set_page(sg, bvec->bv_page, bvec->bv_len, bvec->bv_offset);
 	return sg_next(sg);
 }

@@ -2,7 +2,10 @@
 
 //! A reclaim-safe workqueue, and delayed work that can be brought forward.
 
-use super::bindings;
+use super::{
+    bindings,
+    memory::Scope, //
+};
 use core::ptr::NonNull;
 use kernel::{
     prelude::*,
@@ -117,6 +120,8 @@ impl<T: Worker> Work<T> {
         // SAFETY: `raw` is at the start of a `Work<T>`, whose reference passes to us now that it
         // is no longer pending.
         let owner = unsafe { Arc::from_raw((*raw.cast::<Self>()).owner) };
+        // Reclaim may be waiting for the next item on this very thread.
+        let _scope = Scope::no_io();
         if let Some(delay) = T::run(&owner) {
             owner.work().queue(&owner, Some(delay));
         }

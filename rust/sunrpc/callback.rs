@@ -9,7 +9,10 @@ use super::{
 };
 use crate::os::{
     bindings,
-    memory::Block, //
+    memory::{
+        Block,
+        GFP_TRY, //
+    }, //
 };
 use core::mem;
 use kernel::{
@@ -89,7 +92,7 @@ impl Xprt {
             reply: Block::new(PAGE_SIZE)?,
             token,
         };
-        let mut callback = KBox::new(callback, GFP_KERNEL | __GFP_NOWARN)?;
+        let mut callback = KBox::new(callback, GFP_TRY)?;
         callback.call[..call.len()].copy_from_slice(call);
         // sunrpc takes a count for the request without checking that one is left to take.
         // SAFETY: The memory is valid.

@@ -57,7 +57,7 @@ pub(crate) struct Purpose<'a> {
 impl Purpose<'_> {
     /// For a server's transport for callbacks: the connection that they are to go over.
     pub(crate) fn server_connection<S: Server>(&self) -> Option<Arc<S::Connection>> {
-        // SAFETY: The pointer is null, or whoever creates the transport holds a count of it.
+        // SAFETY: The pointer is null, or is from nfsd, which holds a count of it.
         unsafe { server::connection_of::<S>(self.arguments.bc_xprt) }
     }
 }
@@ -253,6 +253,11 @@ impl<T: Transport> Ops<T> {
     }
 
     unsafe fn create(arguments: &bindings::xprt_create) -> Result<*mut bindings::rpc_xprt> {
+        // sysfs can ask for a twin of a transport for callbacks, and holds no count of its
+        // connection. Only nfsd, which does, names a source.
+        if !arguments.bc_xprt.is_null() && arguments.srcaddr.is_null() {
+            return Err(EINVAL);
+        }
         // SAFETY: The caller holds the address and the namespace.
         let (peer, net) = unsafe { (read_address(arguments.dstaddr)?, Net::get(arguments.net)) };
         let slots = T::slots();

@@ -33,6 +33,7 @@ use core::{
 };
 use kernel::{
     error::to_result,
+    page::PAGE_SIZE,
     prelude::*,
     str::CString,
     sync::{
@@ -361,16 +362,31 @@ impl<S: Server> Ops<S> {
                 state,
                 &reply,
             );
-
-            // sunrpc replaces the pages before `rq_next_page`. The first is the thread's own, so
-            // unless someone else has a reference to it, move it out of that range to keep it.
-            let (first, next) = ((*thread).rq_respages, (*thread).rq_next_page);
-            if next > first && bindings::rpcrdma_page_count(*first) == 1 {
-                ptr::swap(first, next.sub(1));
-                (*thread).rq_next_page = next.sub(1);
-            }
+            Self::settle_pages(thread);
         }
         0
+    }
+
+    /// Has sunrpc replace the reply pages that may be leased: those before `rq_next_page`.
+    unsafe fn settle_pages(thread: *mut bindings::svc_rqst) {
+        // SAFETY: The thread is ours, and is done with its reply. Every entry of its array that
+        // is not null has a reference, which sunrpc drops and replaces if it is in that range.
+        unsafe {
+            let (first, reply) = ((*thread).rq_respages, &(*thread).rq_res);
+            let mut next = (*thread).rq_next_page;
+            // The GETACL encoders use pages without saying so.
+            let used = ((reply.page_base + reply.page_len) as usize).div_ceil(PAGE_SIZE);
+            let end = reply.pages.wrapping_add(used);
+            if reply.page_len > 0 && (next..=(*thread).rq_page_end).contains(&end) {
+                next = end;
+            }
+            // The first page is the thread's own. If nobody else has it, move it out of the range.
+            if next > first && bindings::rpcrdma_page_count(*first) == 1 {
+                next = next.sub(1);
+                ptr::swap(first, next);
+            }
+            (*thread).rq_next_page = next;
+        }
     }
 
     unsafe extern "C" fn release_ctxt(xprt: *mut bindings::svc_xprt, context: *mut c_void) {
@@ -381,8 +397,9 @@ impl<S: Server> Ops<S> {
     }
 
     unsafe extern "C" fn detach(xprt: *mut bindings::svc_xprt) {
-        // SAFETY: The flag tells the owner's type.
+        // SAFETY: The transport is the start of an `SvcXprt`, and the flag tells its owner's type.
         unsafe {
+            drop((*xprt.cast::<SvcXprt>()).queueing());
             match Self::is_listener(xprt) {
                 true => S::stop_listening(&Self::owner(xprt)),
                 false => S::detach(&Self::owner(xprt)),

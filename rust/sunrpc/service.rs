@@ -2,7 +2,10 @@
 
 //! A server transport's handle on its `svc_xprt`, and the calls that it gives to server threads.
 
-use super::Flags;
+use super::{
+    lock,
+    Flags, //
+};
 use crate::{
     os::{
         bindings,
@@ -21,9 +24,12 @@ use core::{
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
-    sync::barrier::{
-        smp_mb,
-        Full, //
+    sync::{
+        barrier::{
+            smp_mb,
+            Full, //
+        },
+        SpinLockGuard, //
     },
     types::Opaque, //
 };
@@ -43,7 +49,7 @@ pub(crate) struct SvcXprt {
     pub(super) owner: UnsafeCell<*const c_void>,
 }
 
-// SAFETY: The methods use only atomic flags and sunrpc's queueing, which is lockless.
+// SAFETY: The methods use only atomic flags, a lock, and sunrpc's queueing.
 unsafe impl Send for SvcXprt {}
 // SAFETY: As above.
 unsafe impl Sync for SvcXprt {}
@@ -52,6 +58,14 @@ impl SvcXprt {
     pub(super) fn flags(&self) -> Flags {
         // SAFETY: The word lives as long as `self`, and no caller keeps the result longer.
         unsafe { Flags::at(&raw mut (*self.raw.get()).xpt_flags) }
+    }
+
+    /// Is held while the transport is being queued, and is taken once when it is detached.
+    ///
+    /// Queueing goes on to use the service after the transport can be seen, and so be deleted.
+    pub(super) fn queueing(&self) -> SpinLockGuard<'_, ()> {
+        // SAFETY: The lock is initialized and lives as long as `self`. Queueing does not take it.
+        unsafe { lock(&raw mut (*self.raw.get()).xpt_lock) }
     }
 
     /// Says whether a server thread should come for a call or, on a listener, for a connection.
@@ -68,7 +82,9 @@ impl SvcXprt {
             (false, true) => {
                 flags.set(bit);
                 smp_mb(Full);
-                // SAFETY: By the invariants, this queues the transport only while it is in service.
+                let _guard = self.queueing();
+                // SAFETY: By the invariants, this queues the transport only while it is in service,
+                // and the guard keeps it so.
                 unsafe { bindings::svc_xprt_enqueue(self.raw.get()) };
             }
             _ => {}
@@ -77,6 +93,7 @@ impl SvcXprt {
 
     /// Has a server thread close the transport.
     pub(crate) fn close(&self) {
+        let _guard = self.queueing();
         // SAFETY: As above.
         unsafe { bindings::svc_xprt_deferred_close(self.raw.get()) };
     }

@@ -172,7 +172,9 @@ impl Transport for Callbacks {
     /// nfsd gives the callback up, and tells the client by other means.
     fn timed_out(&self, _xid: u32) {}
 
+    /// A connection gets only one transport for callbacks, so the two end together.
     fn close(&self) {
+        self.endpoint.end(Reason::Closed);
         self.xprt.disconnected();
     }
 

@@ -5,6 +5,7 @@
 use crate::{
     frwr::Exposure,
     ib::Buffer,
+    os::memory::GFP_TRY,
     proto::{
         call::Placed,
         chunk::Flaw, //
@@ -72,9 +73,7 @@ impl Calls {
     }
 
     pub(super) fn room(&mut self) -> Result<Room> {
-        self.spare
-            .pop()
-            .map_or_else(|| Room::new(GFP_KERNEL | __GFP_NOWARN), Ok)
+        self.spare.pop().map_or_else(|| Room::new(GFP_TRY), Ok)
     }
 
     /// Adds a call whose XID is not in use.
@@ -110,10 +109,9 @@ impl Calls {
         }
         let call = mem::take(entry.get_mut());
         // Without memory to keep the room, it is freed.
-        let _ = self.spare.push(
-            entry.remove_node().into_reservation(),
-            GFP_KERNEL | __GFP_NOWARN,
-        );
+        let _ = self
+            .spare
+            .push(entry.remove_node().into_reservation(), GFP_TRY);
         self.len -= 1;
         self.abandoned -= usize::from(call.is_abandoned);
         Some(call)

@@ -26,6 +26,7 @@ use crate::{
         ReadDepths,
         RECEIVE_BATCH, //
     },
+    os::memory::GFP_TRY,
     proto::offer::Offer, //
 };
 use kernel::{
@@ -111,7 +112,7 @@ pub(super) fn advance(
 
 fn resolve_address(endpoint: &Dialer, timeout: u64) -> Result<Step, Reason> {
     let id = CmId::new(&endpoint.side.client.xprt.net(), endpoint.clone());
-    let id = id.and_then(|id| Ok(Arc::new(id, GFP_KERNEL | __GFP_NOWARN)?));
+    let id = id.and_then(|id| Ok(Arc::new(id, GFP_TRY)?));
     let id = id.map_err(Reason::verb("creating a connection id"))?;
     endpoint.keep_id(id.clone());
     id.set_service_type(settings::TOS.get());

@@ -23,6 +23,7 @@ use crate::{
             Plan,
             Role, //
         },
+        chunk::Flaw,
         header::Fixed,
         xdr::Writer, //
     },
@@ -46,14 +47,16 @@ pub(super) fn call(endpoint: &Arc<Endpoint<Connection>>, rpc: &Outgoing<'_>) -> 
             live.state.is_blocked = true;
             return Ok(Err(client.xprt.block()));
         }
+        // No other connection would do better, so only this RPC fails.
+        let fail = |flaw| {
+            client.statistics.failed_calls.add(1);
+            connection.log_failure(rpc.xid(), flaw);
+            rpc.fail(EIO);
+            Ok(Ok(()))
+        };
         let plan = match Plan::new(rpc.call().shape(), rpc.reply().shape(), &live.state.terms) {
             Ok(plan) => plan,
-            Err(flaw) => {
-                client.statistics.failed_calls.add(1);
-                connection.log_failure(rpc.xid(), flaw);
-                rpc.fail(EIO);
-                return Ok(Ok(()));
-            }
+            Err(flaw) => return fail(flaw),
         };
         // The reply must find a Receive.
         let needed = live.state.calls.len() + 1;
@@ -74,6 +77,7 @@ pub(super) fn call(endpoint: &Arc<Endpoint<Connection>>, rpc: &Outgoing<'_>) -> 
             Ok(()) if mem::take(&mut live.state.is_dormant) => endpoint.wake(),
             Ok(()) => {}
             Err(ENOMEM) => return Ok(Err(ENOBUFS)),
+            Err(EFAULT) => return fail(Flaw("the device cannot register its bounce buffers")),
             Err(error) => return Err(Reason::Verb("registering memory", error)),
         }
         Ok(Ok(()))

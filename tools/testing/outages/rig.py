@@ -77,7 +77,7 @@ class Host(Faults):
 
     def lines(self, pattern: str = "") -> list[str]:
         """What the transport has logged during this test."""
-        return re.findall(rf"rpcrdma: (.*{pattern}.*)", self.guest.log())
+        return re.findall(rf"rpcrdma: (.*(?:{pattern}).*)", self.guest.log())
 
 
 class Rig:

@@ -139,5 +139,5 @@ def test_log_tells_of_the_loss_the_failed_connect_and_the_recovery(rig):
     (back,) = rig.client.lines("reconnected")
     assert re.fullmatch(rf"reconnected to {SERVER} on rxe0 after [1-9]\d* ms", back)
 
-    rig.server.kill()
+    rig.server.break_connections()
     rig.pair.server.wait_for_log(r"rpcrdma: lost client 192\.0\.2\.2:\d+ on rxe0: \w+")

@@ -149,30 +149,27 @@ def test_callbacks_resume_after_one_is_lost_in_flight(rig, side, verb):
     mount = rig.pair.mount("4.1")
     names = iter(range(1000))
 
+    def delegations():
+        return server.run("cat /proc/fs/nfsd/clients/*/states").stdout.count("type: deleg")
+
     def delegated_file():
-        name = f"file{next(names)}"
+        name, before = f"file{next(names)}", delegations()
         server.write(f"/export/{name}", "old")
         client.read(f"{mount}/{name}")
-        return (
-            name if "type: deleg" in server.run("cat /proc/fs/nfsd/clients/*/states").stdout else ""
-        )
+        return delegations() > before and name
 
-    for lose_callback in (True, False):
-        name = server.wait_until(delegated_file, "a delegation")
-        returns = mount.operation("DELEGRETURN").calls
-        if lose_callback:
-            rig.hosts[side].fail(verb)
-        writer = server.start(f"echo new >/export/{name}")
-        rig.hosts[side].wait_for(f"failed_{verb}")
+    # nfsd does not send a recall again once it has no channel, so this one is lost for good.
+    name = server.wait_until(delegated_file, "a delegation")
+    rig.hosts[side].fail(verb)
+    writer = server.start(f"echo new >/export/{name}")
+    rig.hosts[side].wait_for(f"failed_{verb}")
+    writer.kill()
 
-        def returned(returns=returns):
-            # Only a client with something to say reconnects.
-            client.run(f"stat -f {mount}")
-            return mount.operation("DELEGRETURN").calls > returns
-
-        client.wait_until(returned, "the delegation to come back", 40)
-        writer.wait()
-        assert client.read(f"{mount}/{name}") == "new\n"
+    name = server.wait_until(delegated_file, "a delegation on the new connection")
+    returns = mount.operation("DELEGRETURN").calls
+    server.run(f"echo new >/export/{name}", timeout=40)
+    client.wait_until(lambda: mount.operation("DELEGRETURN").calls > returns, "DELEGRETURN")
+    assert client.read(f"{mount}/{name}") == "new\n"
     assert rig.connects() > 1
 
 

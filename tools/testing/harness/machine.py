@@ -74,8 +74,8 @@ class Machine:
         # translation of that and oops on an int3, so it stays offline until Guest has set up.
         append = (
             "maxcpus=1 console=ttyS0 loglevel=5 printk.devkmsg=on printk.time=1 panic=-1 "
-            "oops=panic mitigations=off nokaslr norandmaps no_timer_check tsc=reliable cryptomgr.notests "
-            f"-- {program('harness/agent.c', '-static')}"
+            "oops=panic mitigations=off nokaslr norandmaps no_timer_check tsc=reliable "
+            f"cryptomgr.notests -- {program('harness/agent.c', '-static')}"
         )
         initramfs = kernel.initramfs
         take_guest_lock()

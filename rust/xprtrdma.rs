@@ -172,8 +172,8 @@ impl Client {
             Some(Complaint::Lost) => log!(pr_warn, "lost connection to {peer}{device}: {reason}"),
             Some(Complaint::Flapping) => log!(
                 pr_warn,
-                "connections to {peer} keep dying at their first call: {reason}{device}; check the \
-                 server's log, both ends' MTU, inline sizes and RDMA Read depth"
+                "connections to {peer} keep dying at their first call: {reason}; check the \
+                 server's log, and both ends' MTU, inline sizes and RDMA Read depth"
             ),
             None => {}
         }

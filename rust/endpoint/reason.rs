@@ -71,7 +71,8 @@ impl Reason {
             Self::NoRoute => ENETUNREACH,
             Self::NoNeighbour | Self::NoAnswer | Self::Unreachable => EHOSTUNREACH,
             Self::Rejected(_) => ECONNREFUSED,
-            Self::Closed => ENOTCONN,
+            // iWARP found its source port taken by TCP. The next attempt gets another.
+            Self::Closed | Self::Verb(_, EADDRINUSE) => ENOTCONN,
             Self::Verb(_, ENOMEM) => ENOBUFS,
             _ => ECONNABORTED,
         }

@@ -16,6 +16,7 @@ use super::{
     },
     xdr::{
         padded,
+        Reader,
         WORD, //
     }, //
 };
@@ -83,6 +84,7 @@ impl<'a> Gather<'a> {
             Body::Inline(lists, rpc) => (lists, Some(rpc)),
             Body::Chunked(lists) => (lists, None),
             Body::Malformed(flaw) => return Err(flaw),
+            Body::Padded => return Err(Flaw("RDMA_MSGP is no longer in use")),
             Body::Error(_) | Body::OtherVersion(_) => {
                 return Err(Flaw("the message is not a version 1 call"))
             }
@@ -160,6 +162,29 @@ impl<'a> Gather<'a> {
 
     pub(crate) fn layout(&self) -> Layout {
         self.layout
+    }
+
+    /// Checks that each data chunk is as long as the XDR count in front of it says (RFC 8166, 4.5.2).
+    ///
+    /// Every item that NFS allows in a chunk is counted. `sink_word` reads the filled sink.
+    pub(crate) fn check_counts(
+        &self,
+        sink_word: impl Fn(usize) -> Option<u32>,
+    ) -> Result<(), Flaw> {
+        let word_at = |at: usize| match self.layout {
+            Layout::Flat { .. } => sink_word(at),
+            _ => Reader(self.inline?.get(at..)?).word().ok(),
+        };
+        let agrees = |item: Item| {
+            let count = word_at((item.position as usize).saturating_sub(WORD));
+            count.is_some_and(|count| [count as usize, padded(count as usize)].contains(&item.len))
+        };
+        match self.items().all(agrees) {
+            true => Ok(()),
+            false => Err(Flaw(
+                "a Read chunk's length is not that of the item it stands for",
+            )),
+        }
     }
 
     fn segments(&self, position: u32) -> impl Iterator<Item = Segment> + 'a {

@@ -18,6 +18,7 @@ const VERSION: u32 = 1;
 
 const RDMA_MSG: u32 = 0;
 const RDMA_NOMSG: u32 = 1;
+const RDMA_MSGP: u32 = 2;
 const RDMA_DONE: u32 = 3;
 const RDMA_ERROR: u32 = 4;
 
@@ -52,6 +53,8 @@ pub(crate) enum Body<'a> {
     Chunked(Lists<'a>),
     /// `RDMA_ERROR`.
     Error(Refusal),
+    /// `RDMA_MSGP`, which a responder refuses and a requester discards.
+    Padded,
     /// Anything of another protocol version.
     OtherVersion(u32),
     /// Version 1, but unusable.
@@ -80,6 +83,7 @@ impl<'a> Message<'a> {
                 _ => return Err(Flaw("an RDMA_ERROR message cannot be decoded")),
             }),
             _ if bytes.len() < MIN_SIZE => return Err(SHORT),
+            (VERSION, RDMA_MSGP) => Body::Padded,
             (VERSION, RDMA_DONE) => return Err(Flaw("RDMA_DONE is no longer in use")),
             (VERSION, _) => Self::body(xid, procedure, reader).unwrap_or_else(Body::Malformed),
             _ => Body::OtherVersion(version),

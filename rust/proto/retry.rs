@@ -11,9 +11,27 @@ const FLAPPING: u32 = 3;
 /// How long the same complaint is not repeated.
 const REPEAT_AFTER: u64 = 30_000;
 
-/// The log takes a burst of this many lines, and then one for each `LINE_COST`.
+/// How many lines a transport may log in a burst.
 const BURST: u64 = 10;
-const LINE_COST: u64 = 12_000;
+
+/// What may still be logged: a burst, and then five lines a minute. It holds the time at which it
+/// will be whole again.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Allowance(pub(crate) u64);
+
+impl Allowance {
+    const LINE_COST: u64 = 12_000;
+
+    /// Takes a line, if one is left.
+    pub(crate) fn take(&mut self, now: u64, burst: u64) -> bool {
+        let full_at = self.0.max(now).saturating_add(Self::LINE_COST);
+        let is_left = full_at.saturating_sub(now) <= burst.saturating_mul(Self::LINE_COST);
+        if is_left {
+            self.0 = full_at;
+        }
+        is_left
+    }
+}
 
 /// How an attempt to connect ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,8 +64,7 @@ pub(crate) struct History<C> {
     down_since: Option<u64>,
     last_cause: Option<C>,
     last_complaint: Option<(Complaint, C, u64)>,
-    /// When the log's allowance will be whole again.
-    log_full_at: u64,
+    log: Allowance,
 }
 
 impl<C> Default for History<C> {
@@ -60,7 +77,7 @@ impl<C> Default for History<C> {
             down_since: None,
             last_cause: None,
             last_complaint: None,
-            log_full_at: 0,
+            log: Allowance::default(),
         }
     }
 }
@@ -104,7 +121,7 @@ impl<C: Copy + PartialEq> History<C> {
         let since = self.down_since.take()?;
         self.last_complaint.take()?;
         // Whoever reads of a failure must also read of its end, so this line goes on credit.
-        self.log_full_at = self.log_full_at.max(now).saturating_add(LINE_COST);
+        self.log.take(now, u64::MAX);
         Some(now.saturating_sub(since))
     }
 
@@ -128,11 +145,9 @@ impl<C: Copy + PartialEq> History<C> {
             let same = last == complaint && (last_cause == cause || last == Complaint::Flapping);
             same && now.saturating_sub(at) < REPEAT_AFTER
         });
-        let full_at = self.log_full_at.max(now).saturating_add(LINE_COST);
-        if is_repeat || full_at.saturating_sub(now) > BURST * LINE_COST {
+        if is_repeat || !self.log.take(now, BURST) {
             return None;
         }
-        self.log_full_at = full_at;
         self.last_complaint = Some((complaint, cause, now));
         Some(complaint)
     }

@@ -37,12 +37,17 @@ use crate::{
     },
     proto::{
         credits::Grant,
-        offer::Offer, //
+        offer::Offer,
+        retry::Allowance, //
     },
     sunrpc::SvcXprt, //
 };
 use core::net::SocketAddr;
 use kernel::sync::{
+    atomic::{
+        Atomic,
+        Relaxed, //
+    },
     Arc,
     SetOnce, //
 };
@@ -52,6 +57,9 @@ const SLACK: usize = callback::CREDITS + 8;
 
 /// The pages in one work request of a Read or Write. More would double each send queue entry.
 const SGES: usize = 16;
+
+/// How many lost or refused clients are logged in a burst.
+const LOG_BURST: u64 = 5;
 
 /// The first two have the time by which they must be over.
 pub(super) enum Phase {
@@ -67,7 +75,11 @@ pub(super) fn log_end(
     place: Option<(Port, SocketAddr)>,
     reason: Reason,
 ) {
-    if os::may_log() {
+    /// For all clients together. A race can at worst let one more line through.
+    static LOG: Atomic<u64> = Atomic::new(0);
+    let mut allowance = Allowance(LOG.load(Relaxed));
+    if allowance.take(os::now(), LOG_BURST) {
+        LOG.store(allowance.0, Relaxed);
         log!(pr_warn, "{verb} client {peer}{}: {reason}", OnDevice(place));
     }
 }

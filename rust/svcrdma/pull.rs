@@ -31,6 +31,7 @@ use crate::{
         pages::Pages, //
     },
     proto::{
+        chunk::Flaw,
         gather::{
             Gather,
             Layout,
@@ -170,15 +171,22 @@ pub(super) fn finished(connection: &Connection, session: &mut Session, call: Nod
         .traffic
         .bytes_received
         .add(call.state.layout.sink_len());
-    if let (Layout::Flat { .. }, Some(sink)) = (call.state.layout, &call.state.sink) {
-        let mut first = [0; 4];
-        let first = sink
-            .read(0, &mut first)
-            .ok()
-            .map(|()| u32::from_be_bytes(first));
-        if let Err(flaw) = header::check_xid(call.state.xid, first) {
-            return connection.refuse(session, call, flaw);
-        }
+    match check(connection, &call) {
+        Ok(()) => session.ready.push_back(call),
+        Err(flaw) => connection.refuse(session, call, flaw),
     }
-    session.ready.push_back(call);
+}
+
+/// Checks what could not be checked before the chunks were here.
+fn check(connection: &Connection, Call { message, state }: &Call) -> Result<(), Flaw> {
+    let word_at = |at| {
+        let mut word = [0; 4];
+        state.sink.as_ref()?.read(at, &mut word).ok()?;
+        Some(u32::from_be_bytes(word))
+    };
+    if let Layout::Flat { .. } = state.layout {
+        header::check_xid(state.xid, word_at(0))?;
+    }
+    let message = Message::parse(message.as_ref().map_or(&[], AsRef::as_ref))?;
+    Gather::new(&message, connection.max_call)?.check_counts(word_at)
 }

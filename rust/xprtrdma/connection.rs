@@ -230,6 +230,10 @@ impl Side for Connection {
     }
 
     fn ended(this: &Arc<Endpoint<Self>>, phase: Phase, reason: Reason) {
+        let reason = phase
+            .overdue()
+            .filter(|_| reason == Reason::Closed)
+            .unwrap_or(reason);
         let outcome = match this.progress() {
             Progress::Established(_) if this.side.has_worked.load(Relaxed) => Outcome::Lost,
             Progress::Established(_) => Outcome::Stillborn,

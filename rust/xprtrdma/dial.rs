@@ -26,6 +26,7 @@ use crate::{
         ReadDepths,
         RECEIVE_BATCH, //
     },
+    os,
     os::memory::GFP_TRY,
     proto::offer::Offer, //
 };
@@ -41,12 +42,24 @@ const PAYLOAD_PAGES: usize = (1 << 20) / PAGE_SIZE + 1;
 /// With regions this large, no call has more than the 16 segments that every server takes.
 const MIN_REGION_PAGES: usize = 20;
 
+/// A step that has taken this many milliseconds is worth a line in the log.
+const OVERDUE: u64 = 500;
+
 #[derive(Clone, Copy)]
 pub(super) enum Step {
     Address,
     Route,
     /// With what we offered.
     Connect(Offer),
+}
+
+impl Step {
+    fn unanswered(self) -> Reason {
+        match self {
+            Self::Address => Reason::NoNeighbour,
+            _ => Reason::NoAnswer,
+        }
+    }
 }
 
 pub(super) enum Phase {
@@ -58,6 +71,22 @@ pub(super) enum Phase {
         patience: u64,
     },
     Up(Liveness),
+}
+
+impl Phase {
+    /// The cause to report for an attempt that sunrpc gave up on before we did.
+    pub(super) fn overdue(&self) -> Option<Reason> {
+        let Self::Dialing {
+            step,
+            deadline,
+            patience,
+        } = *self
+        else {
+            return None;
+        };
+        let waited = (os::now() + patience).saturating_sub(deadline);
+        (waited >= OVERDUE).then(|| step.unanswered())
+    }
 }
 
 type Dialer = Arc<Endpoint<Connection>>;
@@ -96,12 +125,11 @@ pub(super) fn advance(
                 return Ok(None);
             }
             _ if now < deadline => return Ok(Some(deadline - now)),
-            (Step::Address, _) => return Err(Reason::NoNeighbour),
-            _ => return Err(Reason::NoAnswer),
+            _ => return Err(step.unanswered()),
         },
     };
     // The step itself may have taken long, and that is not the peer's time.
-    let deadline = crate::os::now() + patience;
+    let deadline = os::now() + patience;
     *phase = Phase::Dialing {
         step,
         deadline,

@@ -35,6 +35,9 @@ use crate::{
 };
 use kernel::prelude::*;
 
+const ERR_CHUNK: Flaw = Flaw("the server could not use its header or chunks (ERR_CHUNK)");
+const ERR_VERS: Flaw = Flaw("the server does not speak RPC-over-RDMA version 1 (ERR_VERS)");
+
 pub(super) fn message(
     connection: &Connection,
     live: &mut Live<Connection>,
@@ -50,8 +53,9 @@ pub(super) fn message(
 
     let message = Message::parse(bytes).ok();
     let callback = message.filter(|message| message.direction() == Some(Direction::Call));
-    let reply = message
-        .filter(|message| callback.is_none() && !matches!(message.body, Body::OtherVersion(_)));
+    let reply = message.filter(|message| {
+        callback.is_none() && !matches!(message.body, Body::OtherVersion(_) | Body::Padded)
+    });
     // The key is invalid whatever becomes of the message.
     if let Some(proof) = invalidated {
         client.statistics.remote_invalidates.add(1);
@@ -60,7 +64,7 @@ pub(super) fn message(
     if let Some(callback) = callback {
         return callback::received(connection, live, &callback);
     }
-    let Some(Message { xid, credits, body }) = reply else {
+    let Some(reply @ Message { xid, credits, .. }) = reply else {
         traffic.bad_messages.add(1);
         return Ok(());
     };
@@ -71,24 +75,14 @@ pub(super) fn message(
         return Ok(());
     };
 
-    let (placed, inline) = match body {
-        Body::Inline(lists, rpc) => (Placed::check(&lists, true, &call.exposure), rpc.len()),
-        Body::Chunked(lists) => (Placed::check(&lists, false, &call.exposure), 0),
-        Body::Error(Refusal::Chunk) => (
-            Err(Flaw(
-                "the server could not use its header or chunks (ERR_CHUNK)",
-            )),
-            0,
-        ),
-        Body::Error(Refusal::Version(_)) | Body::OtherVersion(_) => (
-            Err(Flaw(
-                "the server does not speak RPC-over-RDMA version 1 (ERR_VERS)",
-            )),
-            0,
-        ),
-        Body::Malformed(flaw) => (Err(flaw), 0),
+    let placed = match reply.body {
+        Body::Inline(lists, _) => Placed::check(&lists, true, &call.exposure),
+        Body::Chunked(lists) => Placed::check(&lists, false, &call.exposure),
+        Body::Error(Refusal::Chunk) => Err(ERR_CHUNK),
+        Body::Malformed(flaw) => Err(flaw),
+        _ => Err(ERR_VERS),
     };
-    let start = bytes.len() - inline;
+    let start = bytes.len() - reply.inline().len();
     call.reply = Some(Reply {
         message: buffer,
         start,

@@ -8,6 +8,7 @@ use crate::{
     proto::{
         call::{Placed, Role},
         chunk::Segment,
+        gather::Gather,
         header::{Body, Fixed, Message, Refusal},
         offer::Offer,
         scatter::{Items, Scatter},
@@ -108,6 +109,7 @@ fn the_fixed_fields_decide_between_silence_and_an_error() {
         Ok(Body::Error(Refusal::Chunk)) => "ERR_CHUNK",
         Ok(Body::Error(Refusal::Version(_))) => "ERR_VERS",
         Ok(Body::OtherVersion(_)) => "other version",
+        Ok(Body::Padded) => "RDMA_MSGP",
         Ok(Body::Malformed(_)) => "malformed",
         Ok(_) => "usable",
     };
@@ -116,7 +118,8 @@ fn the_fixed_fields_decide_between_silence_and_an_error() {
     assert_eq!(verdict(&[9, 1, 1, 0, 0, 0]), "discard");
     assert_eq!(verdict(&[9, 2, 1, 0, 0, 0]), "discard");
     assert_eq!(verdict(&[9, 2, 1, 0, 0, 0, 0]), "other version");
-    assert_eq!(verdict(&[9, 1, 1, 2, 0, 0, 0]), "malformed");
+    assert_eq!(verdict(&[9, 1, 1, 2, 0, 0, 0]), "RDMA_MSGP");
+    assert_eq!(verdict(&[9, 1, 1, 5, 0, 0, 0]), "malformed");
     assert_eq!(verdict(&[9, 1, 1, 3, 0, 0, 0]), "discard");
     assert_eq!(verdict(&[9, 1, 1, 4, 2]), "ERR_CHUNK");
     assert_eq!(verdict(&[9, 1, 1, 4, 1, 2, 2]), "ERR_VERS");
@@ -222,4 +225,21 @@ fn an_item_is_placed_only_where_its_length_word_is() {
     // The reply was cut short, or encrypted, after it was marked.
     assert_eq!(written(&[9, 0, 5], 12), None);
     assert_eq!(written(&[9, 8, 8, 8, 8], 12), None);
+}
+
+#[test]
+fn a_read_chunk_is_as_long_as_its_count_with_or_without_padding() {
+    let agrees = |len: u32| {
+        let call = Header {
+            reads: vec![(8, (1, len, 0))],
+            inline: Some(bytes(&[0, 5])),
+            ..Header::default()
+        }
+        .encode();
+        Gather::new(&Message::parse(&call).unwrap(), 4096)
+            .unwrap()
+            .check_counts(|_| None)
+            .is_ok()
+    };
+    assert!((0..20).filter(|len| agrees(*len)).eq([5, 8]));
 }

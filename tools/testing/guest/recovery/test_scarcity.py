@@ -2,7 +2,6 @@
 """Running out of anything means waiting: no reconnect, and no misuse of the verbs."""
 
 import itertools
-import re
 
 import pytest
 
@@ -116,14 +115,16 @@ def test_many_connections_with_few_slots_never_back_off(rig):
 LARGE_ALLOCATIONS = {
     "kmem/kmalloc": "bytes_req > 8192",
     "kmem/kmem_cache_alloc": "bytes_alloc > 8192",
-    "kmem/mm_page_alloc": "order > 1",
+    # Without __GFP_COMP: slabs and the network's buffers would swamp the trace, and a large
+    # kmalloc shows above.
+    "kmem/mm_page_alloc": "order > 1 && !(gfp_flags & 0x40000)",
     "vmalloc/alloc_vmap_area": "size > 12288",  # It counts a guard page.
 }
 
 
 def by_the_transport(event):
-    """Leaves out interrupts that ran on top of it, and the slabs behind small objects."""
-    own = itertools.takewhile(lambda frame: not re.search("softirq|_slab\\b", frame), event.stack)
+    """Leaves out interrupts that ran on top of it."""
+    own = itertools.takewhile(lambda frame: "softirq" not in frame, event.stack)
     return any("[rpcrdma]" in frame for frame in own)
 
 

@@ -12,6 +12,9 @@ from .nfs import Mount, Nfsd
 RUST_VERSION_SUFFIX = "-rust"
 KMEMLEAK = "/sys/kernel/debug/kmemleak"
 TRACING = "/sys/kernel/tracing"
+# In big-packet mode virtio_net has no page pool. rxe frees packets with interrupts off, which a
+# page pool warns of.
+NIC = "virtio-net-pci,mrg_rxbuf=off,host_mtu=9000"
 
 SET_UP = """
 echo {name} >/proc/sys/kernel/hostname
@@ -72,7 +75,7 @@ class Guest(Machine):
             args += ["-netdev", f"{link},id=link{index}"]
             args += [
                 "-device",
-                f"virtio-net-pci,id=nic{index},netdev=link{index},mac={mac},romfile=",
+                f"{NIC},id=nic{index},netdev=link{index},mac={mac},romfile=",
             ]
         super().__init__(kernel, name, cpus=cpus, icount=icount, qemu_args=args)
         self.address = f"192.0.2.{number}"

@@ -11,7 +11,6 @@ use crate::{
         Watcher, //
     },
     os::{
-        self,
         global::{
             Global,
             Published, //
@@ -99,7 +98,7 @@ impl Watcher for Hub {
         match event {
             DeviceEvent::Added => self.devices.add(1, Relaxed),
             DeviceEvent::Removed => self.devices.add(-1, Relaxed),
-            DeviceEvent::Fatal(name) if os::may_log() => {
+            DeviceEvent::Fatal(name) => {
                 log!(pr_err, "device {name} reported a fatal error")
             }
             _ => {}

@@ -61,7 +61,7 @@ impl Setting {
     ) -> c_int {
         // SAFETY: The arguments are the core's, and the entry describes an `int` with limits.
         let status = unsafe { bindings::proc_dointvec_minmax(entry, write, buffer, len, position) };
-        if write != 0 && status == EINVAL.to_errno() && super::may_log() {
+        if write != 0 && status == EINVAL.to_errno() {
             // SAFETY: The data pointer leads to a static setting.
             let Self { name, min, max, .. } = unsafe { &*(*entry).data.cast::<Self>() };
             log!(pr_warn, "{} takes a number from {min} to {max}", Text(name));

@@ -151,6 +151,8 @@ void queue_transfer(struct link *link, const struct frame *frame, const void *da
 	if (frame->kind == SEND) {
 		wr.opcode = frame->arg[0] ? IBV_WR_SEND_WITH_INV : IBV_WR_SEND;
 		wr.invalidate_rkey = frame->arg[1];
+		/* For a provider that takes every rkey from here. */
+		wr.wr.rdma.rkey = frame->arg[1];
 	} else {
 		wr.opcode = frame->kind == READ ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
 		wr.wr.rdma.remote_addr = frame->arg[0];

@@ -11,7 +11,7 @@ OFFLINE := $(LAB) --offline
 # Builds modules for the lab's $(KERNEL): add M= and MO=.
 LAB_KBUILD = $(OFFLINE) make -s -j$(shell nproc) -C /cache/$(KERNEL)/build \
 	$(if $(filter debug,$(KERNEL)),LLVM=1,CC=x86_64-linux-gnu-gcc-14)
-PYTEST = $(OFFLINE) pytest --kernel $(KERNEL) $(if $(TEST),-v -k '$(TEST)') $(ARGS)
+PYTEST = $(OFFLINE) pytest --kernel=$(KERNEL) $(if $(TEST),-v -k '$(TEST)') $(ARGS)
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:

@@ -45,13 +45,8 @@ def test_names_defaults_and_ranges_match_c(pair):
 
 def test_value_out_of_range_is_explained(pair):
     pair.client.load("rust")
-
-    def refused_and_explained():
-        assert attempt(pair.client, "rdma_max_inline_read", 512) == ("EINVAL", 5120)
-        return re.search(r"rpcrdma: .*rdma_max_inline_read.*1024.*65536", pair.client.log())
-
-    # The line is rate-limited, and an earlier test may have used up the allowance.
-    pair.client.wait_until(refused_and_explained, "an explanation", timeout=20)
+    assert attempt(pair.client, "rdma_max_inline_read", 512) == ("EINVAL", 5120)
+    assert re.search(r"rpcrdma: .*rdma_max_inline_read.*1024.*65536", pair.client.log())
 
 
 def segments(pair, mount, size):

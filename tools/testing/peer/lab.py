@@ -50,7 +50,9 @@ def start_agent(guest: Guest, cleanup: ExitStack) -> Agent:
         agent = Agent(stream)
     except TimeoutError:
         raise TimeoutError(f"the agent did not start: {job}") from None
-    cleanup.callback(job.wait)
+    # A guest does not always notice that its serial port was closed.
+    cleanup.callback(job.wait, check=False)
+    cleanup.callback(job.kill)
     cleanup.callback(agent.close)
     return agent
 

@@ -5,6 +5,7 @@ import lzma
 import shutil
 import subprocess
 import tempfile
+import threading
 from functools import cached_property
 from pathlib import Path
 
@@ -33,6 +34,7 @@ class Kernel:
         #: Guests see this folder too, read-only.
         self.scratch = Path(tempfile.mkdtemp(prefix=f"{flavour}-"))
         self._trees: dict[str, Path] = {}
+        self._making_tree = threading.Lock()
 
     def _unpack(self, names: list[str]) -> list[Path]:
         """The modules that `names` need, in load order, uncompressed to spare the guests."""
@@ -73,6 +75,10 @@ class Kernel:
 
     def module_tree(self, module: str) -> Path:
         """A /lib/modules with the kernel's rpcrdma and, for `rust`, ours under updates/."""
+        with self._making_tree:
+            return self._module_tree(module)
+
+    def _module_tree(self, module: str) -> Path:
         if module not in self._trees:
             base = self.scratch / module
             tree = base / "lib/modules" / self.release

@@ -68,10 +68,6 @@ def test_network_namespaces(pair):
     in_client = enter_namespace(client, "192.0.2.130")
     in_server = enter_namespace(server, "192.0.2.129")
     server.start(f"{in_server} unshare --mount sh -ec '{INNER_SERVER}'").expect("serving")
-    server.defer(
-        f"{in_server} unshare --mount sh -ec "
-        "'mount -t nfsd nfsd /proc/fs/nfsd; echo 0 >/proc/fs/nfsd/threads'"
-    )
     assert server.nfsd.listeners() == []
 
     mount = Mount(client)
@@ -90,6 +86,11 @@ def test_network_namespaces(pair):
     finally:
         mount.unmount()
         client.unload()
+        # nfsd must stop while its rpcbind still answers.
+        server.run(
+            f"{in_server} unshare --mount sh -ec "
+            "'mount -t nfsd nfsd /proc/fs/nfsd; echo 0 >/proc/fs/nfsd/threads'"
+        )
 
 
 def test_swap(pair):

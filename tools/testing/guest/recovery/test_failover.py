@@ -4,6 +4,7 @@
 import pytest
 
 ADDRESS = {"server": "198.51.100.1", "client": "198.51.100.2"}
+ACTIVE_PORT = "/sys/class/net/bond0/bonding/active_slave"
 OTHER = {"server": "client", "client": "server"}
 
 
@@ -43,9 +44,11 @@ def test_bond_failover_ends_a_connection_once(rig, side):
     add_switch(rig, OTHER[side])
     add_bond(host.guest, ADDRESS[side], "active-backup fail_over_mac active")
     work = start(rig)
-    for flips, port in enumerate(("eth2", "eth1"), 1):
-        host.guest.write("/sys/class/net/bond0/bonding/active_slave", port)
-        host.guest.wait_until(lambda n=flips: rig.connects() > n, "a new connection")
+    for _ in range(2):
+        standby = "eth1" if host.guest.read(ACTIVE_PORT).strip() == "eth2" else "eth2"
+        connects = rig.connects()
+        host.guest.write(ACTIVE_PORT, standby)
+        host.guest.wait_until(lambda n=connects: rig.connects() > n, "a new connection")
         work.progress()
     assert "RDMA CM addr change" in host.guest.log()
     assert rig.pair.server.connection("listener")["state"] == "listening"
@@ -58,6 +61,8 @@ def test_address_moves_to_a_second_adapter(rig, side):
     host, address = rig.hosts[side], f"{ADDRESS[side]}/24"
     add_switch(rig, OTHER[side])
     host.guest.defer("ip address flush eth2; ip link set eth2 down")
+    # Both ports hear each ARP request, and only the one with the address may answer.
+    host.guest.write("/proc/sys/net/ipv4/conf/eth2/arp_ignore", "1")
     host.guest.run(
         "ip link set eth1 mtu 9000 up; ip link set eth2 mtu 9000 up\n"
         f"ip address add {address} dev eth1"

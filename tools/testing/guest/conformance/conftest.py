@@ -30,7 +30,7 @@ class Shared:
             raise
 
 
-@pytest.fixture(scope="package", params=[pytest.param("rxe", marks=pytest.mark.debug)])
+@pytest.fixture(scope="package", params=["rxe"])
 def provider(request):
     return request.param
 

@@ -14,6 +14,8 @@ from peer.worker import pattern
 
 from .scripts import status
 
+pytestmark = pytest.mark.debug
+
 COUNT = int(os.environ.get("RPCRDMA_MUTATIONS", "1000"))
 SEED = int(os.environ.get("RPCRDMA_SEED", "1"))
 WARM_UP = 120

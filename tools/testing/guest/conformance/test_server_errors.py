@@ -12,6 +12,8 @@ from peer.requester import inline
 from peer.wire import DONE, ERR_CHUNK, ERR_VERS, ERROR, MSGP, NOMSG, Message, at
 from peer.xdr import words
 
+pytestmark = pytest.mark.debug
+
 
 def assert_ignored(peer, *messages):
     for message in messages:

@@ -12,6 +12,8 @@ from peer.requester import inline, reduce
 from peer.wire import ERR_CHUNK, Segment, at
 from peer.xdr import pad, words
 
+pytestmark = pytest.mark.debug
+
 ODD_LENGTHS = [1, 2, 3, 5, 7, 11, 4095, 13, 4097, 17, 19, 23, 1021, 29, 31]
 
 

@@ -13,6 +13,8 @@ from peer.requester import inline, reduce
 from peer.wire import ERR_CHUNK, MSG, NOMSG, lengths
 from peer.xdr import opaque, words
 
+pytestmark = pytest.mark.debug
+
 DATA = randbytes(20001)
 
 # On any transport, Linux 7.3's nfsd returns wrong bytes for a later READ of a COMPOUND unless

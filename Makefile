@@ -16,11 +16,12 @@ OFFLINE := $(LAB) --offline
 # Builds modules for the lab's $(KERNEL): add M= and MO=.
 LAB_KBUILD = $(OFFLINE) make -s -j$(shell nproc) -C /cache/$(KERNEL)/build \
 	$(if $(filter debug,$(KERNEL)),LLVM=1,CC=x86_64-linux-gnu-gcc-14)
-PYTEST = $(OFFLINE) pytest --kernel=$(KERNEL) $(if $(TEST),-v -k '$(TEST)') $(ARGS)
+PYTEST = $(OFFLINE) pytest --kernel=$(KERNEL) $(if $(TEST)$(SLOW),--slow) \
+	$(if $(TEST),-v -k '$(TEST)') $(ARGS)
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: module demo shell test test-debug lint bench clean help
+.PHONY: module demo shell test test-debug test-all lint bench clean help
 .PHONY: lab-kernel lab-module fault-module guest-tests host-tests
 
 # Objects go under build/, because kbuild refuses MO= once it has built in place.
@@ -49,7 +50,11 @@ test: lint host-tests guest-tests ## Run the linters, host tests and guest tests
 endif
 
 test-debug: ## Run KUnit and the guest tests under KASAN, lockdep and kmemleak
-	@$(MAKE) KERNEL=debug guest-tests
+	@$(MAKE) KERNEL=debug SLOW=1 guest-tests
+
+test-all: ## Run make test with its slow tests, and make test-debug
+	@$(MAKE) SLOW=1 test
+	@$(MAKE) test-debug
 
 lint: lab-kernel ## Run rustfmt, clippy, ruff, mypy and shellcheck
 	@$(LAB) tools/testing/lab/lint

@@ -10,6 +10,7 @@ PAIR = pytest.StashKey[Pair]()
 
 def pytest_addoption(parser):
     parser.addoption("--kernel", choices=["stock", "debug"], default="stock")
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
     parser.addoption(
         "--c-only",
         action="store_true",
@@ -21,6 +22,8 @@ def pytest_collection_modifyitems(config, items):
     debug = config.getoption("--kernel") == "debug"
 
     def wanted(item):
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            return False
         if item.get_closest_marker("debug_only"):
             return debug
         if item.get_closest_marker("stock_only"):

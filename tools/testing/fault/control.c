@@ -13,7 +13,8 @@
  *   fail VERB SKIP TIMES ERRNO
  *   limit SGES REGION_PAGES QUEUE_DEPTH CQ_DEPTH READ_DEPTH HIDE_FRWR
  *   iommu DEVICE              make it need DMA mappings, and merge their entries
- *   bounce DEVICE             the same, but move each part of a page in a list
+ *   bounce DEVICE [quietly]   the same, but move each part of a page in a list;
+ *                             quietly, without a limit on mappings that shows it
  *   provoke DEVICE STEPS      misuse the verbs, to test the checker
  *   heal                      revive every device and forget each "fail"
  *   zero                      clear the counters and the violations
@@ -39,6 +40,7 @@ static const char *const verb_names[FAULT_NR_VERBS] = {
 	[FAULT_CREATE_CQ] = "create_cq",
 	[FAULT_CREATE_QP] = "create_qp",
 	[FAULT_MODIFY_QP] = "modify_qp",
+	[FAULT_STOP_QP] = "stop_qp",
 	[FAULT_ALLOC_MR] = "alloc_mr",
 	[FAULT_MAP_MR] = "map_mr",
 	[FAULT_MAP_PAGE] = "map_page",
@@ -161,9 +163,9 @@ static int run_on_device(const char *command, char *args)
 	else if (!strcmp(command, "qp_event"))
 		err = fault_qp_event(dev, name);
 	else if (!strcmp(command, "iommu"))
-		err = fault_add_iommu(dev, false);
+		err = fault_add_iommu(dev, FAULT_MERGE);
 	else if (!strcmp(command, "bounce"))
-		err = fault_add_iommu(dev, true);
+		err = fault_add_iommu(dev, strcmp(name, "quietly") ? FAULT_BOUNCE : FAULT_BOUNCE_QUIETLY);
 	else if (!strcmp(command, "provoke"))
 		err = fault_provoke(dev, name);
 	else

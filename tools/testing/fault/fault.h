@@ -53,6 +53,7 @@ enum fault_verb {
 	FAULT_CREATE_CQ,
 	FAULT_CREATE_QP,
 	FAULT_MODIFY_QP,
+	FAULT_STOP_QP,
 	FAULT_ALLOC_MR,
 	FAULT_MAP_MR,
 	FAULT_MAP_PAGE,		/* these two only behind the IOMMU */
@@ -139,7 +140,8 @@ int fault_device_event(struct fault_device *dev, const char *name);
 int fault_qp_event(struct fault_device *dev, const char *name);
 
 /* iommu.c */
-int fault_add_iommu(struct fault_device *dev, bool bounces);
+enum fault_iommu { FAULT_MERGE, FAULT_BOUNCE, FAULT_BOUNCE_QUIETLY };
+int fault_add_iommu(struct fault_device *dev, enum fault_iommu kind);
 
 /* provoke.c */
 int fault_provoke(struct fault_device *dev, const char *steps);

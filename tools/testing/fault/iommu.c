@@ -153,9 +153,11 @@ static void unbounce_sg(struct device *dev, struct scatterlist *list, int entrie
 	forget((uintptr_t)list, entries, direction);
 }
 
+static bool is_quiet;
+
 static size_t max_bounce_size(struct device *dev)
 {
-	return SZ_256K;
+	return READ_ONCE(is_quiet) ? SIZE_MAX : SZ_256K;
 }
 
 static const struct dma_map_ops merging_ops = {
@@ -183,11 +185,12 @@ static struct device iommu = {
 };
 
 /* This lasts as long as the device does. All devices have the kind that was asked for last. */
-int fault_add_iommu(struct fault_device *dev, bool bounces)
+int fault_add_iommu(struct fault_device *dev, enum fault_iommu kind)
 {
 	if (!IS_ENABLED(CONFIG_ARCH_HAS_DMA_OPS) || !IS_ENABLED(CONFIG_NEED_SG_DMA_LENGTH))
 		return -EOPNOTSUPP;
-	set_dma_ops(&iommu, bounces ? &bouncing_ops : &merging_ops);
+	WRITE_ONCE(is_quiet, kind == FAULT_BOUNCE_QUIETLY);
+	set_dma_ops(&iommu, kind == FAULT_MERGE ? &merging_ops : &bouncing_ops);
 	WRITE_ONCE(dev->ib->dma_device, &iommu);
 	return 0;
 }

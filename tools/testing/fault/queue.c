@@ -190,8 +190,10 @@ static int admit_modify(struct ib_qp *ib, const struct ib_qp_attr *attr, int mas
 		return 0;
 	/* Even a dead adapter's driver grants this one. */
 	if (mask & IB_QP_STATE && attr->qp_state == IB_QPS_ERR) {
-		qp->broken = true;
-		return 0;
+		int err = __fault_inject(FAULT_STOP_QP);
+
+		qp->broken |= !err;
+		return err;
 	}
 	if (out > max->max_qp_init_rd_atom || in > max->max_qp_rd_atom) {
 		fault_count.refused_limit++;

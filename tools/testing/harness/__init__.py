@@ -25,7 +25,7 @@ has read it. `program` compiles a C file for them. A script uses `with Pair(Kern
 
     machine.py  run, start, read, write, wait_until, log, wait_for_log, monitor
     guest.py    load, unload, add_device, sysctl, connections, mount, defer, boot
-    nfs.py      guest.nfsd (start, stop, restart, stalled), Mount and its statistics
+    nfs.py      guest.nfsd (start, stop, restart, stalled, frozen), Mount and its statistics
     agent.py    Job: wait, expect, readline, send, kill
     memory.py   in_use, transport_allocations
     trace.py    tracing: tracepoints with their stacks

@@ -39,6 +39,7 @@ type Verb = Literal[
     "create_cq",
     "create_qp",
     "modify_qp",
+    "stop_qp",
     "alloc_mr",
     "map_mr",
     "map_page",
@@ -126,9 +127,12 @@ class Faults:
         """
         self._command("iommu", self.guest.device)
 
-    def add_bounce_buffers(self) -> None:
-        """Like `add_iommu`, but each part of a page in a list moves to another offset."""
-        self._command("bounce", self.guest.device)
+    def add_bounce_buffers(self, *, quietly: bool = False) -> None:
+        """Like `add_iommu`, but each part of a page in a list moves to another offset.
+
+        With `quietly`, nothing that the device reports gives that away.
+        """
+        self._command("bounce", self.guest.device, "quietly" * quietly)
 
     def provoke(self, steps: str) -> None:
         """Misuses the verbs, to test the checker. See `fault/provoke.c`."""

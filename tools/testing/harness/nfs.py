@@ -3,11 +3,12 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .agent import GuestError
+from .agent import GuestError, Job
 from .machine import Machine
+from .programs import program
 
 EXPORT = "/export"
 PORT = 20049
@@ -27,6 +28,16 @@ echo $! >/run/mountd.pid
 until rpcinfo -t 127.0.0.1 mountd 3 >/dev/null 2>&1; do sleep 0.1; done
 """
 
+# tmpfs cannot be frozen.
+MOUNT_DISK = f"""
+[ -d /sys/module/loop ] || modprobe loop
+[ -d /sys/fs/ext4 ] || modprobe ext4
+truncate -s 256M /dev/disk.image
+mkfs.ext4 -q -O ^has_journal,^metadata_csum /dev/disk.image
+mount -o loop /dev/disk.image {EXPORT}
+exportfs -f
+"""
+
 
 class Nfsd:
     """A guest's NFS server. It exports a tmpfs, /export, to anyone."""
@@ -34,6 +45,7 @@ class Nfsd:
     def __init__(self, guest: Machine) -> None:
         self._guest = guest
         self._prepared = False
+        self._has_disk = False
 
     def prepare(self, block_size: int = 1 << 20, lease: int = 90) -> None:
         """Does everything but add listeners and start threads."""
@@ -74,8 +86,25 @@ class Nfsd:
         return self._guest.read("/proc/fs/nfsd/portlist").splitlines()
 
     def empty_export(self) -> None:
+        if self._has_disk:
+            self._guest.run(f"exportfs -f; umount {EXPORT}; rm /dev/disk.image")
+            self._has_disk = False
         if self._prepared:
             self._guest.run(f"find {EXPORT} -mindepth 1 -delete")
+
+    def use_disk(self) -> None:
+        """Exports an ext4 file system until the test ends. Call it before any client mounts."""
+        self._guest.run(MOUNT_DISK)
+        self._has_disk = True
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Makes each nfsd thread that would change the disk wait, as if it had stalled."""
+        self._guest.run(f"fsfreeze -f {EXPORT}")
+        try:
+            yield
+        finally:
+            self._guest.run(f"fsfreeze -u {EXPORT}")
 
     def stall(self) -> None:
         """Makes calls hang, acknowledged but unanswered, by stopping mountd."""
@@ -184,6 +213,10 @@ class Mount:
 
         self.guest.wait_until(connected_again, "a new connection")
 
+    def statfs(self, count: int) -> Job:
+        """Starts so many calls at once. The job's output is a line for each: `ok`, or an errno."""
+        return start_statfs(self.guest, count, [self])
+
     def stats(self) -> str:
         """This mount's part of /proc/self/mountstats."""
         for part in re.split(r"^device ", self.guest.read("/proc/self/mountstats"), flags=re.M):
@@ -204,3 +237,8 @@ class Mount:
         """The counters of an operation, such as READ."""
         (line,) = re.findall(rf"^\s+{name}: (.*)$", self.stats(), re.M)
         return Operation(*map(int, line.split()))
+
+
+def start_statfs(guest: Machine, count: int, mounts: Iterable[Mount]) -> Job:
+    paths = " ".join(map(str, mounts))
+    return guest.start(f"exec {program('harness/statfs.c', '-static')} {count} {paths}")

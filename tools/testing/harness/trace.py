@@ -28,6 +28,13 @@ class Event(NamedTuple):
         return "".join(re.findall(rf" {key}=(\S+)", self.text)[:1])
 
 
+def probe(guest: Guest, function: str) -> str:
+    """Gives an event for each call of a kernel function, until the test ends."""
+    guest.run(f"{MOUNT_TRACING}; echo 'p:{function} {function}' >>{TRACING}/kprobe_events")
+    guest.defer(f"echo '-:{function}' >>{TRACING}/kprobe_events")
+    return f"kprobes/{function}"
+
+
 @contextlib.contextmanager
 def tracing(
     guest: Guest, filters: Mapping[str, str], *, stacks: bool = True

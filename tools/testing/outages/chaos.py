@@ -23,9 +23,8 @@ from .workload import Victim, Workload
 
 #: Faults between two checks that every worker still moves.
 CHECK_EVERY = 20
-#: Covers two RPC timeouts. nfsd ignores an NFSv3 retransmission while the original still runs,
-#: and the client then waits for its timeout.
-DEADLINE = 150
+#: Less than the RPC timeout, so that a retransmission cannot cover for a missed recovery.
+DEADLINE = 50
 
 QP_EVENTS: tuple[QpEvent, ...] = (
     "qp_fatal",
@@ -63,6 +62,7 @@ class Chaos:
         self._history: list[str] = []
         rig.abandons_calls = True
         pair = rig.pair
+        pair.server.nfsd.use_disk()
         mounts = [pair.mount(version, path=f"/mnt/v{version}") for version in ("3", "4.2")]
         self._works = [Workload(mount, pair.server, workers=2, seed=seed) for mount in mounts]
         self._victims = [Victim(mount, pair.server) for mount in mounts]
@@ -74,6 +74,8 @@ class Chaos:
         kinds = [
             Kind("killed process", 10, self._kill_process),
             Kind("nfsd restart", 0.5, self._restart_nfsd),
+            Kind("frozen disk", 1.5, self._freeze_disk),
+            Kind("short cut", 1.5, self._cut),
             Kind("client alloc_mr", 2, partial(self._fail_connect, client, "alloc_mr")),
             Kind("client map_mr", 2, partial(self._fail_io, client, "map_mr")),
         ]
@@ -108,6 +110,24 @@ class Chaos:
         self.rig.pair.server.nfsd.restart()
         for work in self._works:
             work.ask("forget")
+
+    def _freeze_disk(self) -> None:
+        """The connections break meanwhile, so nfsd gets calls that it is still working on."""
+        server = self.rig.pair.server
+
+        def is_waiting() -> bool:
+            return "percpu_rwsem" in server.run("ps -C nfsd -o wchan:40=").stdout
+
+        with server.nfsd.frozen():
+            server.wait_until(is_waiting, "nfsd to wait for the disk", DEADLINE)
+            self._random.choice(list(self.rig.hosts.values())).break_connections()
+            self._pause(1.5)
+
+    def _cut(self) -> None:
+        """Some are long enough for the adapter to give up, and most are not."""
+        with self.rig.cut():
+            self._pause(self._random.choice((1, 1, 6)))
+            self.rig.pair.client.wait_until(self.rig.dropped_frames, "a frame to drop")
 
     def _qp_event(self, host: Host) -> None:
         host.break_connections(self._random.choice(QP_EVENTS))

@@ -125,6 +125,18 @@ class Rig:
                 raise GuestError(f"the I/O did not go over RDMA on {host.guest.name}")
         return work
 
+    @contextlib.contextmanager
+    def cut(self) -> Iterator[None]:
+        """Drops all frames at both ends during the block, with the link up."""
+        self.pair.each(lambda guest: Host(guest).drop_frames())
+        try:
+            yield
+        finally:
+            self.pair.each(lambda guest: Host(guest).pass_frames())
+
+    def dropped_frames(self) -> int:
+        return self.server.dropped_frames() + self.client.dropped_frames()
+
     def connects(self) -> int:
         """How many connections the client has tried."""
         return self.client.count("qps_created")

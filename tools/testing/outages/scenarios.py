@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from .rig import Host, Rig
+from .rig import Rig
 from .workload import Workload
 
 FOR_EVER = 2**31
@@ -32,12 +32,9 @@ def restart_nfsd(outage: Outage) -> None:
 
 def drop_frames(outage: Outage) -> None:
     rig = outage.rig
-    rig.pair.each(lambda guest: Host(guest).drop_frames())
-    time.sleep(outage.hold)
-    rig.pair.client.wait_until(
-        lambda: rig.server.dropped_frames() or rig.client.dropped_frames(), "a frame to drop"
-    )
-    rig.pair.each(lambda guest: Host(guest).pass_frames())
+    with rig.cut():
+        time.sleep(outage.hold)
+        rig.pair.client.wait_until(rig.dropped_frames, "a frame to drop")
 
 
 def replace_device(side: str, outage: Outage) -> None:

@@ -13,6 +13,7 @@
 mod compose;
 mod events;
 pub(crate) mod hub;
+mod linger;
 mod live;
 mod liveness;
 mod poll;
@@ -32,7 +33,8 @@ pub(crate) use self::{
 
 use self::{
     events::Signals,
-    hub::Hub, //
+    hub::Hub,
+    linger::Lingering, //
 };
 use crate::{
     ib::{
@@ -145,9 +147,9 @@ pub(crate) trait Side: Send + Sync + Sized + 'static {
 #[pin_data]
 pub(crate) struct Endpoint<S: Side> {
     pub(crate) side: S,
-    /// `None` after the tear-down.
+    /// The first is `None` after the tear-down, and the second before it.
     #[pin]
-    phase: Mutex<Option<S::Phase>>,
+    phase: Mutex<(Option<S::Phase>, Option<Lingering>)>,
     #[pin]
     live: Mutex<Option<Live<S>>>,
     #[pin]
@@ -167,7 +169,7 @@ impl<S: Side> Endpoint<S> {
         let queue = hub.queue.clone();
         let endpoint = pin_init!(&this in Self {
             side,
-            phase <- new_mutex!(Some(phase)),
+            phase <- new_mutex!((Some(phase), None)),
             live <- new_mutex!(None),
             signals <- new_spinlock_irq!(Signals::default()),
             has_ended: AtomicFlag::new(false),
@@ -279,8 +281,8 @@ impl<S: Side> Endpoint<S> {
         Ok([grace, next, retry].into_iter().flatten().min())
     }
 
-    /// Lets go of the device without waiting for the peer.
-    fn tear_down(self: &Arc<Self>, phase: S::Phase) {
+    /// Lets go of the device without waiting for the peer. Only the id of an orderly close stays.
+    fn tear_down(self: &Arc<Self>, phase: S::Phase) -> Option<Lingering> {
         // Whoever was posting has finished once we have the lock, and nobody starts afterwards.
         let live = self.live.lock().take();
         let (id, was_established, is_dead) = self.last_signals();
@@ -292,8 +294,10 @@ impl<S: Side> Endpoint<S> {
                 live.queues.expect_no_completions();
             }
         }
-        S::ended(self, phase, self.reason().unwrap_or(Reason::Closed));
-        drop(id);
+        let reason = self.reason().unwrap_or(Reason::Closed);
+        S::ended(self, phase, reason);
+        let id = id.filter(|_| was_established && reason == Reason::Closed);
+        id.map(|id| self.start_lingering(id))
     }
 }
 
@@ -304,14 +308,16 @@ impl<S: Side> Worker for Endpoint<S> {
 
     fn run(this: &Arc<Self>) -> Option<u64> {
         let _scope = this.side.is_vital().then(Scope::reserves);
-        let mut phase = this.phase.lock();
+        let (phase, lingering) = &mut *this.phase.lock();
         if !this.has_ended() {
-            match this.step((*phase).as_mut()?) {
+            match this.step(phase.as_mut()?) {
                 Ok(next) => return next,
                 Err(reason) => this.end(reason),
             }
         }
-        this.tear_down(phase.take()?);
-        None
+        if let Some(phase) = phase.take() {
+            *lingering = this.tear_down(phase);
+        }
+        this.linger(lingering)
     }
 }

@@ -21,7 +21,10 @@ use crate::{
         Ticket, //
     },
     os::{
-        lease::Lease,
+        lease::{
+            ExtentRoom,
+            Lease, //
+        },
         memory::GFP_TRY,
         trace,
         Errno, //
@@ -40,7 +43,7 @@ use kernel::{
     sync::Arc, //
 };
 
-/// A connection's free regions. It grows with use, and the credits bound it.
+/// A connection's free regions. It grows with use, which the credits bound.
 pub(crate) struct Pool {
     /// Oldest first: a key has only eight bits that change, so a region should rest long.
     free: KVVec<Region<Free>>,
@@ -72,15 +75,40 @@ impl Pool {
         self.count
     }
 
-    /// Takes a region out of the pool and out of the count, until the caller has used it.
-    fn take(&mut self, domain: &Arc<Domain>) -> Result<Region<Free>> {
-        if let Ok(region) = self.free.remove(0) {
-            self.count -= 1;
-            return Ok(region);
+    /// Sees to it that `count` regions are free. Those it made remain after a failure.
+    pub(crate) fn reserve(&mut self, domain: &Arc<Domain>, count: usize) -> Result {
+        while self.free.len() < count {
+            self.free
+                .reserve(self.count + 1 - self.free.len(), GFP_TRY)?;
+            self.free
+                .push_within_capacity(Region::new(domain, self.pages)?)?;
+            self.count += 1;
+            trace::xprtrdma_createmrs(self.id, 1);
         }
-        self.free.reserve(self.count + 1, GFP_TRY)?;
-        Region::new(domain, self.pages).inspect(|_| trace::xprtrdma_createmrs(self.id, 1))
+        Ok(())
     }
+
+    /// Destroys the free regions, but for `keep` of them.
+    pub(crate) fn trim(&mut self, keep: usize) {
+        let spare = self.free.len().saturating_sub(keep);
+        if spare > 0 {
+            self.free.truncate(keep);
+            self.count -= spare;
+            trace::xprtrdma_destroymrs(self.id, spare);
+        }
+    }
+
+    /// Takes a region out of the pool and out of the count, until the caller has used it.
+    fn take(&mut self) -> Result<Region<Free>> {
+        let region = self.free.remove(0).map_err(|_| ENOMEM)?;
+        self.count -= 1;
+        Ok(region)
+    }
+}
+
+/// The send queue entries of a call with so many segments: two for each, and its Send.
+pub(crate) fn tickets_for(segments: usize) -> usize {
+    2 * segments + 1
 }
 
 enum State<T> {
@@ -115,25 +143,40 @@ impl<T> Default for Exposure<T> {
 }
 
 impl<T: Copy> Exposure<T> {
-    /// Adds a segment, whose registration joins `chain`.
-    pub(crate) fn add(
+    /// Gets all the memory that adding `count` segments takes, and a ticket for their Send.
+    ///
+    /// A failure frees nothing, so what is set aside for when memory has run out stays.
+    pub(crate) fn reserve(
         &mut self,
         pool: &mut Pool,
         queues: &mut QueuePair<T>,
-        chain: &mut Chain<T>,
-        (xid, role, lease): (u32, Role, Lease),
+        count: usize,
     ) -> Result {
-        self.parts.reserve(1, GFP_TRY)?;
-        let (register, invalidate) = (queues.send().ticket()?, queues.send().ticket()?);
-        let length = lease.len().try_into()?;
+        self.parts.reserve(count, GFP_TRY)?;
+        queues.send().reserve_tickets(tickets_for(count))?;
+        pool.reserve(queues.domain(), count)
+    }
+
+    /// Adds a reserved segment, whose registration joins `chain`.
+    ///
+    /// The segment is the first `len` bytes of what `lease` returns.
+    pub(crate) fn add(
+        &mut self,
+        pool: &mut Pool,
+        queue: &mut SendQueue<T>,
+        chain: &mut Chain<T>,
+        (xid, role, len): (u32, Role, usize),
+        lease: impl FnOnce(&mut ExtentRoom) -> Result<Lease>,
+    ) -> Result {
+        let (register, invalidate) = (queue.ticket()?, queue.ticket()?);
+        let length = len.try_into()?;
         let access = if role == Role::Read {
             Access::Read
         } else {
             Access::Write
         };
-        let id = pool.id;
-        let free = pool.take(queues.domain());
-        let free = free.inspect_err(|error| trace::xprtrdma_frwr_alloc(id, xid, &Errno(*error)))?;
+        let (id, mut free) = (pool.id, pool.take()?);
+        let lease = lease(free.room())?;
         let (region, op) = (free.register(lease, access, xid))
             .inspect_err(|error| trace::xprtrdma_frwr_maperr(id, xid, &Errno(*error)))?;
         pool.count += 1;
@@ -153,10 +196,6 @@ impl<T: Copy> Exposure<T> {
         })?)
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.parts.is_empty()
-    }
-
     pub(crate) fn all_segments(&self) -> impl Iterator<Item = (Role, Segment)> + '_ {
         self.parts.iter().map(|part| (part.role, part.segment))
     }
@@ -174,14 +213,14 @@ impl<T: Copy> Exposure<T> {
             .any(|part| is_hit(part) && matches!(part.state, State::Registered(..)))
     }
 
-    /// Takes note that the peer has invalidated one of the keys.
-    pub(crate) fn invalidated(&mut self, proof: Invalidated, queue: &mut SendQueue<T>) {
+    /// Takes note that the peer has invalidated one of the keys, and says if that fenced it.
+    pub(crate) fn invalidated(&mut self, proof: Invalidated, queue: &mut SendQueue<T>) -> bool {
         let Some(part) = self
             .parts
             .iter_mut()
             .find(|part| part.segment.handle == proof.key())
         else {
-            return;
+            return false;
         };
         part.state = match mem::replace(&mut part.state, State::Invalidating) {
             State::Registered(region, ticket) => match region.invalidated(proof) {
@@ -195,6 +234,7 @@ impl<T: Copy> Exposure<T> {
             },
             other => other,
         };
+        matches!(part.state, State::Fenced(_))
     }
 
     /// Invalidates what is still registered, and returns how many regions that is.

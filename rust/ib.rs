@@ -25,7 +25,8 @@ pub(crate) use self::{
         CmEvent,
         CmHandler,
         CmId,
-        ReadDepths, //
+        ReadDepths,
+        Rejection, //
     },
     completion::{
         Failure,

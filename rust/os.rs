@@ -50,6 +50,11 @@ pub(crate) fn now() -> u64 {
     kernel::time::Delta::from_nanos(nanoseconds).as_millis() as u64
 }
 
+/// Converts a span of jiffies.
+pub(crate) fn jiffies_to_millis(jiffies: usize) -> u64 {
+    (jiffies as u64).saturating_mul(1000) / bindings::RPCRDMA_HZ as u64
+}
+
 /// A random number.
 pub(crate) fn random() -> u32 {
     // SAFETY: There are no requirements.

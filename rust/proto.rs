@@ -14,12 +14,15 @@
     clippy::unwrap_used
 )]
 
+pub(crate) mod burst;
 pub(crate) mod call;
 pub(crate) mod chunk;
 pub(crate) mod credits;
 pub(crate) mod gather;
 pub(crate) mod header;
+pub(crate) mod nfs;
 pub(crate) mod offer;
+pub(crate) mod outage;
 pub(crate) mod retry;
 pub(crate) mod scatter;
 pub(crate) mod shape;

@@ -8,13 +8,16 @@
 #![forbid(unsafe_code)]
 
 mod accept;
+mod budget;
 mod callback;
 mod connection;
 mod door;
 mod listener;
+mod newcomer;
 mod pull;
 mod receive;
 mod reply;
+mod service;
 mod settings;
 mod summons;
 
@@ -26,7 +29,7 @@ use self::{
         Call,
         State, //
     },
-    settings::Counters, //
+    service::Services, //
 };
 use crate::{
     endpoint::{
@@ -67,22 +70,24 @@ const MAX_PAYLOAD: u32 = 4 << 20;
 
 static CLASS: Class<Rdma> = Class::new(crate::MODULE, Class::<Rdma>::RDMA, c"rdma", MAX_PAYLOAD);
 
-static COUNTERS: Global<Counters> = Global::new();
+static SERVICES: Global<Services> = Global::new();
 
 /// Keeps the server transport available to sunrpc.
 pub(crate) struct Registration {
     _class: server::Registration<Rdma>,
     _callback_class: client::Registration<Callbacks>,
-    _counters: Published<Counters>,
+    _services: Published<Services>,
+    _counters: Table,
     _settings: Table,
 }
 
 impl Registration {
     pub(crate) fn new() -> Result<Self> {
-        let counters = Counters::new()?;
+        let services = Services::new()?;
         Ok(Self {
-            _settings: settings::register(&counters)?,
-            _counters: COUNTERS.publish(counters)?,
+            _settings: settings::register()?,
+            _counters: Table::counters(settings::DIRECTORY, services.clone())?,
+            _services: SERVICES.publish(services)?,
             _callback_class: client::Registration::new()?,
             _class: server::Registration::new()?,
         })
@@ -103,7 +108,7 @@ impl Server for Rdma {
     }
 
     fn listen(xprt: Arc<SvcXprt>, purpose: Purpose) -> Result<(Arc<Listener>, SocketAddr)> {
-        Listener::start(xprt, purpose, COUNTERS.get()?)
+        Listener::start(xprt, purpose, SERVICES.get()?)
     }
 
     fn stop_listening(listener: &Arc<Listener>) {
@@ -140,6 +145,7 @@ impl Server for Rdma {
         // A call that was answered has given back its credit already.
         if call.state.has_credit {
             endpoint.with(|live| {
+                live.state.grant.call_dropped();
                 live.state.recycle(call);
                 Ok(())
             });

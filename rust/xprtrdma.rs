@@ -12,8 +12,10 @@ mod calls;
 mod connection;
 mod dial;
 mod receive;
+mod resend;
 mod send;
 mod settings;
+mod staging;
 mod statistics;
 
 use self::{
@@ -51,6 +53,7 @@ use crate::{
     proto::{
         header,
         offer::Offer,
+        outage::Outage,
         retry::{
             Complaint,
             History,
@@ -60,25 +63,37 @@ use crate::{
     sunrpc::{
         client::{
             self,
-            Attempt,
             Class,
             Purpose,
-            Transport, //
+            Transport,
+            Waiter, //
         },
         Outgoing,
         XdrBuf,
         Xprt, //
     }, //
 };
-use core::net::SocketAddr;
+use core::{
+    mem,
+    net::SocketAddr, //
+};
 use kernel::{
     prelude::*,
     sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
         new_spinlock,
         Arc,
         SpinLock, //
     }, //
 };
+
+/// The room for a reply whose length has no bound: at first for the largest extended attribute that
+/// Linux has, with its headers, and if that was ever too little, for the largest NFS message.
+const LARGE_REPLY: usize = (64 + 4) << 10;
+const LARGEST_REPLY: usize = (1024 + 4) << 10;
 
 static CLASS: Class<Client> = Class::new(
     crate::MODULE,
@@ -108,9 +123,22 @@ struct Link {
     endpoint: Option<Arc<Endpoint<Connection>>>,
     peer: SocketAddr,
     history: History<Reason>,
+    outage: Outage<Reason>,
+    /// When a connection was first replaced because the server ignores a call. Only the loss of a
+    /// working connection leads to such calls, so the next such loss starts the count anew.
+    asking_since: Option<u64>,
     attempts: u64,
     /// When the next attempt may start.
     next_start: u64,
+}
+
+impl Link {
+    /// Lets the next attempt start at once, because the network has changed.
+    fn reconsider(&mut self) {
+        self.history.hope();
+        self.outage.reconsider();
+        self.next_start = 0;
+    }
 }
 
 /// One `rpc_xprt`.
@@ -122,6 +150,7 @@ struct Client {
     id: u64,
     /// The credits to ask for.
     slots: usize,
+    offers_largest_reply: AtomicFlag,
     statistics: Statistics,
     hub: Arc<Hub>,
 }
@@ -129,6 +158,18 @@ struct Client {
 impl Client {
     fn endpoint(&self) -> Option<Arc<Endpoint<Connection>>> {
         self.link.lock().endpoint.clone()
+    }
+
+    fn room_for_unbounded(&self) -> usize {
+        match self.offers_largest_reply.load(Relaxed) {
+            true => LARGEST_REPLY,
+            false => LARGE_REPLY,
+        }
+    }
+
+    /// Raises [`Client::room_for_unbounded`] for good. Returns whether there was more to offer.
+    fn offer_more_room(&self) -> bool {
+        !self.offers_largest_reply.xchg(true, Relaxed)
     }
 
     /// Notes a connection's first reply.
@@ -154,20 +195,35 @@ impl Client {
         outcome: Outcome,
         reason: Reason,
     ) {
-        let attempt = &endpoint.side.attempt;
-        // Any other error than `ENOTCONN` makes sunrpc sleep for seconds, on top of our back-off.
-        let is_wanted = attempt.wants_cause || (attempt.needs_route && reason == Reason::NoRoute);
-        let status = if is_wanted { reason.errno() } else { ENOTCONN };
         self.statistics.disconnected();
+        self.xprt.trim_buffers();
 
         // The lock keeps the next attempt from starting until sunrpc has heard of this one.
-        let mut link = self.link.lock();
+        let (mut link, now) = (self.link.lock(), os::now());
         let complaint = match reason {
             Reason::Closed => None,
-            _ => link.history.ended(os::now(), outcome, reason),
+            _ => link.history.ended(now, outcome, reason),
         };
+        let is_unserved = matches!(reason, Reason::Rejected(why) if why.is_unserved);
+        match reason {
+            Reason::Disconnected => link.history.heard(now, outcome == Outcome::Lost),
+            Reason::Rejected(_) | Reason::IGNORED | Reason::NO_ROOM => {
+                link.history.heard(now, false)
+            }
+            _ => {}
+        }
+        match (was_up, reason) {
+            (_, Reason::Closed) | (true, Reason::Disconnected) => {}
+            (true, _) => link.outage.fell_silent(now),
+            (false, _) => link.outage.failed(now, reason, is_unserved),
+        }
+        match reason {
+            Reason::IGNORED => link.asking_since = link.asking_since.or(Some(now)),
+            _ if outcome == Outcome::Lost => link.asking_since = None,
+            _ => {}
+        }
         let _last = link.endpoint.take();
-        let (peer, device) = (attempt.peer, OnDevice(endpoint.place()));
+        let (peer, device) = (endpoint.side.peer, OnDevice(endpoint.place()));
         match complaint {
             Some(Complaint::CannotConnect) => {
                 log!(pr_warn, "cannot connect to {peer}{device}: {reason}")
@@ -180,9 +236,14 @@ impl Client {
             ),
             None => {}
         }
+        // Each task comes back for the error that is due to it. Any other than `ENOTCONN` here would
+        // make sunrpc sleep for seconds, on top of our back-off, except to ask rpcbind again.
         match was_up {
             true => self.xprt.disconnected(),
-            false => self.xprt.connect_failed(status),
+            false if is_unserved && self.xprt.uses_rpcbind() => {
+                self.xprt.connect_failed(ECONNREFUSED)
+            }
+            false => self.xprt.connect_failed(ENOTCONN),
         }
     }
 }
@@ -204,6 +265,8 @@ impl Transport for Client {
             endpoint: None,
             peer: purpose.peer,
             history: History::default(),
+            outage: Outage::default(),
+            asking_since: None,
             attempts: 0,
             next_start: 0,
         };
@@ -213,6 +276,7 @@ impl Transport for Client {
             xprt,
             id: hub.new_id(),
             slots,
+            offers_largest_reply: AtomicFlag::new(false),
             statistics: Statistics::default(),
             hub,
         });
@@ -221,24 +285,37 @@ impl Transport for Client {
         Ok(client)
     }
 
-    fn connect(this: &Arc<Self>, attempt: Attempt) {
-        trace::xprtrdma_op_connect(this.id, attempt.peer, &"asked for by sunrpc");
-        let longest = settings::RECONNECT_DELAY.get() as u64;
+    fn connect(this: &Arc<Self>, waiter: Waiter) -> Result {
         let mut link = this.link.lock();
-        link.peer = attempt.peer;
+        // The administrator may have moved the mount to another address.
+        if mem::replace(&mut link.peer, waiter.peer).ip() != waiter.peer.ip() {
+            link.reconsider();
+        }
+        let due = (link.outage).waiting(os::now(), waiter.started, waiter.timeout);
+        let is_wanted = |reason: &Reason| {
+            (waiter.wants_cause && !matches!(reason.errno(), ENOTCONN | ENOBUFS))
+                || (waiter.needs_route && *reason == Reason::NoRoute)
+        };
+        if let Some(reason) = due.filter(is_wanted) {
+            return Err(reason.errno());
+        }
+        // Only the holder of sunrpc's send lock gets here, so nobody else starts one meanwhile.
+        if link.endpoint.is_some() {
+            return Ok(());
+        }
+        let longest = settings::RECONNECT_DELAY.get() as u64;
         link.attempts += 1;
         link.next_start = link.history.next_start(longest, os::random());
-        let connection = Connection::new(this.clone(), attempt, link.attempts);
+        let connection = Connection::new(this.clone(), waiter.peer, link.attempts);
         drop(link);
 
+        trace::xprtrdma_op_connect(this.id, waiter.peer, &"asked for by sunrpc");
         let _scope = Scope::no_io();
-        match Endpoint::new(this.hub.clone(), connection, Phase::BackingOff) {
-            Ok(endpoint) => {
-                this.link.lock().endpoint = Some(endpoint.clone());
-                endpoint.wake();
-            }
-            Err(_) => this.xprt.connect_failed(ENOBUFS),
-        }
+        let endpoint = Endpoint::new(this.hub.clone(), connection, Phase::BackingOff);
+        let endpoint = endpoint.map_err(|_| ENOBUFS)?;
+        this.link.lock().endpoint = Some(endpoint.clone());
+        endpoint.wake();
+        Ok(())
     }
 
     fn send(&self, call: &Outgoing<'_>) -> Result {
@@ -311,9 +388,7 @@ impl Member for Client {
             DeviceEvent::Added | DeviceEvent::PortUp(_) | DeviceEvent::Readdressed
         );
         if is_hopeful {
-            let mut link = self.link.lock();
-            link.history.hope();
-            link.next_start = 0;
+            self.link.lock().reconsider();
         }
         if let Some(endpoint) = self.endpoint() {
             endpoint.device_event(device, event);
@@ -321,6 +396,10 @@ impl Member for Client {
                 endpoint.wake();
             }
         }
+    }
+
+    fn netns(&self) -> u32 {
+        self.xprt.net().inode()
     }
 
     fn report(&self, output: &Output<'_>) {
@@ -336,7 +415,7 @@ impl Member for Client {
         };
         let identity = Identity {
             id: self.id,
-            netns: self.xprt.net().inode(),
+            netns: self.netns(),
             role: "client",
             state,
             local: place.map(|(_, local)| local),

@@ -99,15 +99,23 @@ impl<S: Side> Live<S> {
         })
     }
 
-    /// Sends an `RDMA_ERROR` message, and returns its length.
-    pub(crate) fn send_error(&mut self, fixed: Fixed, why: Refusal) -> Result<usize> {
+    /// Sends a message that the transport makes up itself, and returns its length.
+    pub(crate) fn send_own(
+        &mut self,
+        write: impl FnOnce(&mut Writer<'_>) -> Result<(), Overrun>,
+    ) -> Result<usize> {
         let mut message = self.queues.send().buffer()?;
         let mut writer = Writer::new(message.as_mut());
-        fixed.write_error(why, &mut writer)?;
+        write(&mut writer)?;
         let len = writer.len();
         message.truncate(len);
         self.queues.send().submit_one(Op::Send(message, None))?;
         Ok(len)
+    }
+
+    /// Sends an `RDMA_ERROR` message, and returns its length.
+    pub(crate) fn send_error(&mut self, fixed: Fixed, why: Refusal) -> Result<usize> {
+        self.send_own(|writer| fixed.write_error(why, writer))
     }
 
     /// Makes a Send for an RPC message without chunks. One above the threshold gives `EMSGSIZE`.

@@ -56,6 +56,8 @@ pub(super) struct Signals {
     port_down_since: Option<u64>,
     /// Whether completions may never come.
     is_dead: bool,
+    /// Whether the peer knows that the connection is over, or can no longer be told.
+    is_disconnected: bool,
 }
 
 impl<S: Side> Endpoint<S> {
@@ -66,6 +68,8 @@ impl<S: Side> Endpoint<S> {
             reason,
             Reason::DeviceFatal | Reason::Queue(QueueEvent::Dead(_))
         );
+        signals.is_disconnected |=
+            signals.is_dead || matches!(reason, Reason::Disconnected | Reason::DeviceRemoved);
         // A flush is only ever the result of something else, which may be reported later.
         let is_vague = signals.reason == Some(Reason::Completion(Failure::Flushed));
         if signals.reason.is_none() || (is_vague && reason != Reason::Closed) {
@@ -132,6 +136,10 @@ impl<S: Side> Endpoint<S> {
         }
     }
 
+    pub(super) fn is_disconnected(&self) -> bool {
+        self.signals.lock().is_disconnected
+    }
+
     /// Gives up the id, and says whether the connection came about and whether the device is dead.
     pub(super) fn last_signals(&self) -> (Option<Arc<CmId>>, bool, bool) {
         let mut signals = self.signals.lock();
@@ -150,7 +158,7 @@ impl<S: Side> CmHandler for Endpoint<S> {
             | CmEvent::RouteFailed(error)
             | CmEvent::ConnectFailed(error) => Err(Reason::connecting(error)),
             CmEvent::Unreachable => Err(Reason::Unreachable),
-            CmEvent::Rejected(words) => Err(Reason::Rejected(words)),
+            CmEvent::Rejected(why) => Err(Reason::Rejected(why)),
             CmEvent::Disconnected => Err(Reason::Disconnected),
             CmEvent::AddressChanged => Err(Reason::AddressChanged),
             CmEvent::DeviceRemoved => Err(Reason::DeviceRemoved),

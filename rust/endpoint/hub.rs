@@ -3,6 +3,7 @@
 //! What all connections share: the workqueues, the buffer cache, and the register through
 //! which device events and the status file reach each of them.
 
+use super::linger;
 use crate::{
     ib::{
         DeviceEvent,
@@ -38,11 +39,16 @@ use kernel::{
     sync::{
         atomic::{
             Atomic,
+            AtomicFlag,
             Relaxed, //
         },
         new_mutex,
         Arc,
         Mutex, //
+    },
+    time::{
+        delay::fsleep,
+        Delta, //
     }, //
 };
 
@@ -53,9 +59,12 @@ static HUB: Global<Hub> = Global::new();
 
 /// A mount's transport, a server's connection or a listener.
 ///
-/// Both methods run under the register's lock, so they must not wait for anything.
+/// The methods run under the register's lock, so they must not wait for anything.
 pub(crate) trait Member: Send + Sync + 'static {
     fn device_event(self: Arc<Self>, device: DeviceKey, event: DeviceEvent);
+
+    /// The inode number of its network namespace.
+    fn netns(&self) -> u32;
 
     /// Writes the member's line of the status file, without the newline.
     fn report(&self, output: &Output<'_>);
@@ -68,6 +77,9 @@ pub(crate) struct Hub {
     members: Mutex<RBTree<usize, Arc<dyn Member>>>,
     devices: Atomic<i32>,
     last_id: Atomic<u64>,
+    /// Endpoints that have ended, and whose owners have yet to run for the last time.
+    lingering: Atomic<i32>,
+    is_unloading: AtomicFlag,
     /// For the owners.
     pub(crate) queue: Arc<Queue>,
     /// Apart from the owners', which may wait long. Being unbound, it shares its workers with
@@ -83,6 +95,14 @@ impl Hub {
 
     pub(crate) fn has_devices(&self) -> bool {
         self.devices.load(Relaxed) > 0
+    }
+
+    pub(super) fn count_lingering(&self, change: i32) {
+        self.lingering.add(change, Relaxed);
+    }
+
+    pub(super) fn is_unloading(&self) -> bool {
+        self.is_unloading.load(Relaxed)
     }
 
     /// A number for a member that no other has had.
@@ -120,8 +140,9 @@ impl Watcher for Hub {
 }
 
 impl Show for Hub {
-    fn show(&self, output: &Output<'_>) {
-        for member in self.members.lock().values() {
+    fn show(&self, netns: Option<u32>, output: &Output<'_>) {
+        let is_shown = |member: &&Arc<dyn Member>| netns.is_none_or(|own| own == member.netns());
+        for member in self.members.lock().values().filter(is_shown) {
             member.report(output);
             writeln!(output);
         }
@@ -133,8 +154,7 @@ pub(crate) struct Registration {
     _status: File<Hub>,
     _watch: Watch,
     _published: Published<Hub>,
-    queue: Arc<Queue>,
-    pollers: Arc<Queue>,
+    hub: Arc<Hub>,
 }
 
 impl Registration {
@@ -149,6 +169,8 @@ impl Registration {
             members <- new_mutex!(RBTree::new()),
             devices: Atomic::new(0),
             last_id: Atomic::new(0),
+            lingering: Atomic::new(0),
+            is_unloading: AtomicFlag::new(false),
             queue,
             pollers,
             cache,
@@ -157,19 +179,23 @@ impl Registration {
         Ok(Self {
             _status: File::create(c"fs/rpcrdma", c"connections", hub.clone())?,
             _watch: Watch::new(c"rpcrdma", hub.clone())?,
-            queue: hub.queue.clone(),
-            pollers: hub.pollers.clone(),
-            _published: HUB.publish(hub)?,
+            _published: HUB.publish(hub.clone())?,
+            hub,
         })
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        // The first flush waits for the last tear-downs, and the others for any work that a handler
-        // slipped in meanwhile.
-        self.queue.flush();
-        self.pollers.flush();
-        self.queue.flush();
+        // The first flush waits for the last tear-downs, and the others for the last runs of those
+        // that lingered, and for any work that a handler slipped in meanwhile.
+        let hub = &self.hub;
+        hub.is_unloading.store(true, Relaxed);
+        hub.queue.flush();
+        while hub.lingering.load(Relaxed) > 0 {
+            fsleep(Delta::from_millis(linger::TICK as i64));
+        }
+        hub.pollers.flush();
+        hub.queue.flush();
     }
 }

@@ -5,7 +5,8 @@
 use crate::{
     ib::{
         Failure,
-        QueueEvent, //
+        QueueEvent,
+        Rejection, //
     },
     os::{
         Errno,
@@ -27,7 +28,7 @@ pub(crate) enum Reason {
     /// A step of the handshake took too long.
     NoAnswer,
     Unreachable,
-    Rejected(&'static CStr),
+    Rejected(Rejection),
     AddressChanged,
     DeviceRemoved,
     DeviceFatal,
@@ -47,6 +48,11 @@ impl Reason {
     pub(crate) const SHALLOW: Self = Self::Unsuitable("queues of a useful depth");
     pub(crate) const NO_READS: Self = Self::GaveUp("it allows no RDMA Reads");
 
+    /// The client's reasons for replacing a connection that works.
+    pub(crate) const IGNORED: Self =
+        Self::GaveUp("the server has not answered a call that was sent again");
+    pub(crate) const NO_ROOM: Self = Self::GaveUp("a reply needs more room than was offered");
+
     /// The steps whose failures have tracepoints of their own.
     pub(crate) const MAKING_PD: &str = "allocating a protection domain";
     pub(crate) const MAKING_QP: &str = "creating a queue pair";
@@ -65,7 +71,10 @@ impl Reason {
             ENODEV | EADDRNOTAVAIL => Self::NoDevice,
             ENETUNREACH | ENETDOWN => Self::NoRoute,
             ETIMEDOUT | EHOSTUNREACH => Self::NoNeighbour,
-            ECONNREFUSED | ECONNRESET => Self::Rejected(c"nothing listens"),
+            ECONNREFUSED | ECONNRESET => Self::Rejected(Rejection {
+                words: c"nothing listens",
+                is_unserved: true,
+            }),
             _ => Self::Verb("connecting", error),
         }
     }
@@ -97,7 +106,7 @@ impl fmt::Display for Reason {
             Self::NoNeighbour => "timed out: no host answers at that address",
             Self::NoAnswer => "timed out: no answer from an RDMA device at that address",
             Self::Unreachable => "the peer is unreachable, or has moved to another adapter",
-            Self::Rejected(words) => {
+            Self::Rejected(Rejection { words, .. }) => {
                 return write!(f, "the peer refused the connection ({})", Text(words))
             }
             Self::AddressChanged => "the local address moved to another port",

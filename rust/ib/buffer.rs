@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Message buffers that stay mapped for the life of a connection.
+//! Message buffers that stay mapped from one use to the next.
 
 use super::Domain;
 use crate::os::{
@@ -33,6 +33,8 @@ use kernel::{
 pub(super) struct Slot {
     block: Block,
     address: u64,
+    /// Its place in its pool's list of mappings.
+    index: usize,
 }
 
 /// The free buffers, or `None` once their pool is gone.
@@ -86,13 +88,14 @@ impl Drop for Buffer {
 ///
 /// # Invariants
 ///
-/// `mappings` has the address of every slot made. Slots are freed only after the pool is gone, or
-/// together with it, by a queue that owns both and whose queue pair has been destroyed.
+/// `mappings` has the address of every slot, at its index. Slots are freed only by [`Pool::trim`],
+/// after the pool is gone, or together with it, by a queue that owns both and whose queue pair has
+/// been destroyed.
 pub(super) struct Pool {
     shelf: Arc<Shelf>,
     /// Free slots that were taken off the shelf together, to spare its lock.
     at_hand: Fifo<Slot>,
-    mappings: KVVec<u64>,
+    mappings: KVVec<Option<u64>>,
     size: usize,
     direction: c_int,
     cache: Arc<Cache>,
@@ -129,9 +132,17 @@ impl Pool {
 
     #[cold]
     fn grow(&mut self) -> Result<Node<Slot>> {
-        self.mappings.reserve(1, GFP_TRY)?;
+        let vacant = self.mappings.iter().position(Option::is_none);
+        let index = vacant.unwrap_or(self.mappings.len());
+        if vacant.is_none() {
+            self.mappings.push(None, GFP_TRY)?;
+        }
         let block = self.cache.block(self.size)?;
-        let mut slot = Node::new(Slot { block, address: 0 })?;
+        let mut slot = Node::new(Slot {
+            block,
+            address: 0,
+            index,
+        })?;
         let (device, start) = (self.domain.device, slot.block.start().cast());
         slot.address =
             // SAFETY: The device is live, and the block is slab memory of this size.
@@ -140,8 +151,28 @@ impl Pool {
         if unsafe { bindings::rpcrdma_dma_mapping_error(device, slot.address) } != 0 {
             return Err(ENOMEM);
         }
-        self.mappings.push_within_capacity(slot.address)?;
+        self.mappings[index] = Some(slot.address);
         Ok(slot)
+    }
+
+    /// Frees the buffers that are not in use, but for `keep` of them.
+    pub(super) fn trim(&mut self, keep: usize) {
+        if let Some(free) = &mut *self.shelf.lock() {
+            self.at_hand.append(mem::take(free));
+        }
+        while self.at_hand.len() > keep {
+            if let Some(slot) = self.at_hand.pop_front() {
+                self.unmap(slot.index);
+            }
+        }
+    }
+
+    fn unmap(&mut self, index: usize) {
+        if let Some(address) = self.mappings[index].take() {
+            let device = self.domain.device;
+            // SAFETY: The device is live, and we made this mapping.
+            unsafe { bindings::rpcrdma_dma_forget(device, address, self.size, self.direction) };
+        }
     }
 
     fn wrap(&self, slot: Node<Slot>, len: usize) -> Buffer {
@@ -194,11 +225,7 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        let device = self.domain.device;
-        for &address in &self.mappings {
-            // SAFETY: The device is live, and we made this mapping.
-            unsafe { bindings::rpcrdma_dma_forget(device, address, self.size, self.direction) };
-        }
+        (0..self.mappings.len()).for_each(|index| self.unmap(index));
         let free = self.shelf.lock().take();
         drop(free);
     }

@@ -37,6 +37,14 @@ use kernel::{
     }, //
 };
 
+/// Why a peer refused a connection.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Rejection {
+    pub(crate) words: &'static CStr,
+    /// Whether nothing listens there. Any other cause says nothing of the peer's service.
+    pub(crate) is_unserved: bool,
+}
+
 /// What the connection manager reports about an id.
 pub(crate) enum CmEvent<'a> {
     AddressResolved,
@@ -48,7 +56,7 @@ pub(crate) enum CmEvent<'a> {
     ConnectFailed(Error),
     Unreachable,
     /// The peer said no, for the reason given.
-    Rejected(&'static CStr),
+    Rejected(Rejection),
     Disconnected,
     AddressChanged,
     /// The device's removal is waiting for this id to be dropped.
@@ -80,10 +88,13 @@ impl<'a> CmEvent<'a> {
             bindings::RDMA_CM_EVENT_ROUTE_ERROR => Self::RouteFailed(error()),
             bindings::RDMA_CM_EVENT_CONNECT_ERROR => Self::ConnectFailed(error()),
             bindings::RDMA_CM_EVENT_UNREACHABLE => Self::Unreachable,
-            bindings::RDMA_CM_EVENT_REJECTED => {
+            bindings::RDMA_CM_EVENT_REJECTED => Self::Rejected(Rejection {
                 // SAFETY: A rejected id has a device, and the result is a constant.
-                Self::Rejected(unsafe { message(bindings::rdma_reject_msg(id, event.status)) })
-            }
+                words: unsafe { message(bindings::rdma_reject_msg(id, event.status)) },
+                // InfiniBand and RoCE give a code, and iWARP an errno.
+                is_unserved: event.status == bindings::IB_CM_REJ_INVALID_SERVICE_ID as c_int
+                    || error() == ECONNREFUSED,
+            }),
             bindings::RDMA_CM_EVENT_DISCONNECTED => Self::Disconnected,
             bindings::RDMA_CM_EVENT_ADDR_CHANGE => Self::AddressChanged,
             bindings::RDMA_CM_EVENT_DEVICE_REMOVAL => Self::DeviceRemoved,

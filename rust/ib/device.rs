@@ -64,6 +64,9 @@ pub(crate) struct Limits {
     pub(crate) bounces: bool,
     /// Whether it has a kind of region that can have gaps between its pages.
     pub(crate) allows_gaps: bool,
+    /// Whether it refuses to invalidate a key that is not registered. siw does not, so there a peer
+    /// that guesses a key can seem to have ended a registration that has yet to take effect.
+    pub(crate) checks_invalidations: bool,
 }
 
 impl Limits {
@@ -85,6 +88,8 @@ impl Limits {
             // SAFETY: The device is live.
             bounces: unsafe { bindings::rpcrdma_dma_may_bounce(device) },
             allows_gaps: attrs.kernel_cap_flags & u64::from(bindings::IBK_SG_GAPS_REG) != 0,
+            // SAFETY: The device is live, and its driver is fixed at registration.
+            checks_invalidations: unsafe { (*device).ops.driver_id } != bindings::RDMA_DRIVER_SIW,
         }
     }
 }
@@ -98,6 +103,7 @@ pub(crate) struct Domain {
     pub(super) pd: *mut bindings::ib_pd,
     pub(super) device: *mut bindings::ib_device,
     pub(super) id: Arc<CmId>,
+    pub(super) checks_invalidations: bool,
 }
 
 // SAFETY: The verbs that take a protection domain do their own locking.
@@ -107,10 +113,16 @@ unsafe impl Sync for Domain {}
 
 impl Domain {
     pub(crate) fn new(id: Arc<CmId>) -> Result<Arc<Self>> {
-        let device = id.device()?;
+        let (device, checks_invalidations) = (id.device()?, id.limits()?.checks_invalidations);
         // SAFETY: The id keeps its device alive.
         let pd = from_err_ptr(unsafe { bindings::rpcrdma_alloc_pd(device) })?;
-        Ok(Arc::new(Self { pd, device, id }, GFP_KERNEL)?)
+        let domain = Self {
+            pd,
+            device,
+            id,
+            checks_invalidations,
+        };
+        Ok(Arc::new(domain, GFP_KERNEL)?)
     }
 
     pub(crate) fn id(&self) -> &CmId {

@@ -25,7 +25,10 @@ use crate::os::{
     lease::Lease,
     memory::Cache, //
 };
-use core::mem;
+use core::mem::{
+    self,
+    MaybeUninit, //
+};
 use kernel::{
     error::to_result,
     prelude::*,
@@ -158,7 +161,8 @@ impl<T> QueuePair<T> {
         };
         let reach = Reach {
             transfer_pages: capacity.transfer_pages(&limits, uses_regions),
-            regions_bounce: uses_regions && limits.bounces,
+            // A platform that bounces only some buffers need not say so.
+            regions_bounce: uses_regions,
             splice_pages: capacity.sges.saturating_sub(2).min(Lease::FEW),
         };
         Ok(Self {
@@ -187,6 +191,12 @@ impl<T> QueuePair<T> {
     pub(crate) fn fill_receives(&mut self, wanted: usize) -> Result {
         // SAFETY: We own the queue pair, and destroy it before our fields are dropped.
         unsafe { self.receive.fill(self.qp, wanted) }
+    }
+
+    /// Gives back the memory that a burst left in the pools, but for so many tickets.
+    pub(crate) fn trim(&mut self, tickets: usize) {
+        self.send().trim(tickets);
+        self.receive.trim();
     }
 
     /// Fetches some completions for [`QueuePair::next_completion`], and says if there may be more.
@@ -244,11 +254,26 @@ impl<T> Drop for QueuePair<T> {
             // or polls.
             unsafe { bindings::ib_drain_sq(self.qp) };
         }
-        // SAFETY: The queue pair is stopped, or has refused because it or its device has failed.
-        // Even then the pages stay until it is gone. We own it.
+        let (qp, id) = (self.qp, self.domain.id.raw);
+        if stopped {
+            // SAFETY: We own the queue pair, which is stopped.
+            unsafe {
+                self.send().unmap(qp);
+                bindings::rdma_destroy_qp(id);
+            }
+            return;
+        }
+        // The device may still be using the mappings, so they must outlast the queue pair. But
+        // `rdma_rw` wants a queue pair to give them back to, along with its regions.
+        let mut stand_in = MaybeUninit::<bindings::ib_qp>::uninit();
+        let stand_in = stand_in.as_mut_ptr();
+        // SAFETY: We own the queue pair, and nobody else uses its regions. The stand-in is
+        // initialized first, stays in place, and refers to a domain that we keep alive.
         unsafe {
-            self.send().unmap();
-            bindings::rdma_destroy_qp(self.domain.id.raw);
+            bindings::rpcrdma_qp_stand_in(stand_in, qp);
+            bindings::rdma_destroy_qp(id);
+            self.send().unmap(stand_in);
+            bindings::ib_mr_pool_destroy(stand_in, &raw mut (*stand_in).rdma_mrs);
         }
     }
 }

@@ -101,6 +101,11 @@ impl ReceiveQueue {
         Ok(())
     }
 
+    /// Frees the buffers that are neither posted nor in use, but for one batch.
+    pub(super) fn trim(&mut self) {
+        self.buffers.trim(RECEIVE_BATCH);
+    }
+
     /// Takes in a successful completion of `len` bytes.
     pub(super) fn complete(&mut self, len: usize) -> Option<Buffer> {
         let slot = self.posted.pop_front()?;

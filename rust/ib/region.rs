@@ -16,7 +16,10 @@ use super::{
 };
 use crate::os::{
     bindings,
-    lease::Lease,
+    lease::{
+        ExtentRoom,
+        Lease, //
+    },
     memory::GFP_TRY, //
 };
 use core::{
@@ -105,12 +108,14 @@ impl Drop for Table {
 ///
 /// # Invariants
 ///
-/// Only the `Region`, of which there is one at most, touches `mapped` and the entries of `table`.
-/// While `mapped` is set, the table's first entries are its lease's extents, and are DMA-mapped.
+/// Only the `Region`, of which there is one at most, touches `mapped`, `room` and the entries of
+/// `table`. While `mapped` is set, the table's first entries are its lease's extents, and are
+/// DMA-mapped.
 struct Mr {
     raw: *mut bindings::ib_mr,
     table: Table,
     mapped: UnsafeCell<Option<(Lease, Access)>>,
+    room: UnsafeCell<ExtentRoom>,
     /// Whether the current registration has been posted. Until then it cannot be undone.
     posted: AtomicFlag,
     /// Whether its work request was dropped instead, so that it never will be.
@@ -137,6 +142,8 @@ impl Mr {
             unsafe {
                 bindings::rpcrdma_dma_unmap_sg(device, self.table.0.sgl, count, access.direction())
             };
+            // SAFETY: The caller is the only user of the field.
+            lease.end(unsafe { &mut *self.room.get() });
         }
     }
 }
@@ -166,7 +173,7 @@ impl<S> Region<S> {
 impl Region<Free> {
     /// Makes a region for leases of up to `pages` extents.
     pub(crate) fn new(domain: &Arc<Domain>, pages: usize) -> Result<Self> {
-        let pages = pages.try_into()?;
+        let (room, pages) = (ExtentRoom::new(pages)?, pages.try_into()?);
         // Bounce buffers can leave gaps between pages that had none.
         // SAFETY: The device is live, and its attributes are fixed at registration.
         let abilities = unsafe { (*domain.device).attrs.kernel_cap_flags };
@@ -186,11 +193,18 @@ impl Region<Free> {
             })?,
             table,
             mapped: UnsafeCell::new(None),
+            room: UnsafeCell::new(room),
             posted: AtomicFlag::new(false),
             withdrawn: AtomicFlag::new(false),
             domain: domain.clone(),
         };
         Ok(Self(Arc::new(mr, GFP_TRY)?, PhantomData))
+    }
+
+    /// Room for the lease of the next registration, which comes back when that ends.
+    pub(crate) fn room(&mut self) -> &mut ExtentRoom {
+        // SAFETY: We are the `Region`, and stay borrowed.
+        unsafe { &mut *self.0.room.get() }
     }
 
     /// Points the region at `lease` under a new key, as of when the returned operation is posted.
@@ -253,13 +267,14 @@ impl Region<Registered> {
         Arc::as_ptr(&self.0.domain) == domain && self.0.posted.load(Acquire)
     }
 
-    /// Ends the registration if it is the one that the peer invalidated.
+    /// Ends the registration if it is the one that the peer invalidated, and the device's word
+    /// for that can be relied on.
     pub(crate) fn invalidated(self, proof: Invalidated) -> Result<Region<Free>, Self> {
-        if proof.key != self.key() || !self.is_posted_in(proof.domain) {
+        let is_ours = proof.key == self.key() && self.is_posted_in(proof.domain);
+        if !is_ours || !self.0.domain.checks_invalidations {
             return Err(self);
         }
         // SAFETY: The device has said so. It would have refused a key that is not registered yet.
-        // (siw does not check that, so there this relies on a peer that does not guess keys.)
         Ok(unsafe { self.release() })
     }
 

@@ -193,7 +193,7 @@ impl<T> SendQueue<T> {
         self.reach.transfer_pages
     }
 
-    /// Whether a Read or Write may go through a region that is made of bounce buffers.
+    /// Whether a Read or Write may go through a region, which bounce buffers may then be part of.
     pub(crate) fn regions_bounce(&self) -> bool {
         self.reach.regions_bounce
     }
@@ -268,6 +268,21 @@ impl<T> SendQueue<T> {
             }
         }
         Ticket::new().inspect_err(|_| self.reclaim())
+    }
+
+    /// Sees to it that the next `count` tickets need no memory. Those it got remain after a failure.
+    pub(crate) fn reserve_tickets(&mut self, count: usize) -> Result {
+        while self.spare.len() <= count {
+            let ticket = Ticket::new().inspect_err(|_| self.reclaim())?;
+            self.recycle(ticket);
+        }
+        Ok(())
+    }
+
+    /// Frees the buffers and tickets that are not in use, but for one buffer and so many tickets.
+    pub(super) fn trim(&mut self, tickets: usize) {
+        self.target.buffers.trim(1);
+        self.spare.shrink_to(tickets + 1);
     }
 
     /// Keeps an unused ticket for later.
@@ -449,8 +464,10 @@ impl<T> SendQueue<T> {
     ///
     /// # Safety
     ///
-    /// The queue pair has been stopped, and `self` is only dropped after this.
-    pub(super) unsafe fn unmap(&mut self) {
+    /// Either `qp` is the queue pair and has been stopped, or that has been destroyed and `qp` is
+    /// its stand-in. `self` is only dropped after this.
+    pub(super) unsafe fn unmap(&mut self, qp: *mut bindings::ib_qp) {
+        self.target.qp = qp;
         for list in [&mut self.waiting, &mut self.posted, &mut self.completed] {
             for entry in list.iter_mut() {
                 if let Some(op) = &entry.op {

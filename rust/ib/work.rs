@@ -71,7 +71,8 @@ impl Op {
 ///
 /// # Invariants
 ///
-/// `qp` is valid whenever a method of [`Work`] is called with the target.
+/// `qp` is valid whenever a method of [`Work`] is called with the target. For [`Work::finish`] it
+/// may be a stand-in for a queue pair that has been destroyed.
 pub(super) struct Target {
     pub(super) qp: *mut bindings::ib_qp,
     pub(super) buffers: Pool,
@@ -260,7 +261,7 @@ impl Work {
     ///
     /// # Safety
     ///
-    /// The work was never posted, has completed, or is on a queue pair that has been stopped.
+    /// The work was never posted, has completed, or is on a queue pair that is stopped or gone.
     pub(super) unsafe fn finish(&mut self, op: &Op, target: &Target) {
         self.cost = 0;
         if let (true, Some((lease, _, direction))) = (mem::take(&mut self.mapped), op.transfer()) {

@@ -154,6 +154,23 @@ impl<T> Fifo<T> {
         Some(Node(link))
     }
 
+    /// Drops values from the front until at most `len` are left.
+    pub(crate) fn shrink_to(&mut self, len: usize) {
+        while self.len > len {
+            self.pop_front();
+        }
+    }
+
+    /// Drops the values that are not wanted, and keeps the order of the rest.
+    pub(crate) fn retain(&mut self, is_wanted: impl Fn(&T) -> bool) {
+        let mut all = mem::take(self);
+        while let Some(node) = all.pop_front() {
+            if is_wanted(&node) {
+                self.push_back(node);
+            }
+        }
+    }
+
     /// Takes out the first value that is wanted. Those before it move to the back.
     pub(crate) fn rotate_out(&mut self, is_wanted: impl Fn(&T) -> bool) -> Option<Node<T>> {
         for _ in 0..self.len {

@@ -71,13 +71,28 @@ enum Extents {
     Many(KVec<bindings::bio_vec>),
 }
 
+/// Room for the list of a large [`Lease`], kept from one to the next so that they need no memory.
+#[derive(Default)]
+pub(crate) struct ExtentRoom(KVec<bindings::bio_vec>);
+
+impl ExtentRoom {
+    pub(crate) fn new(pages: usize) -> Result<Self> {
+        Ok(Self(KVec::with_capacity(pages, GFP_TRY)?))
+    }
+}
+
 impl Extents {
-    fn with_capacity(count: usize) -> Result<Self> {
-        Ok(match count {
-            // SAFETY: All zeroes is an empty extent.
-            ..=Lease::FEW => Self::Few(unsafe { mem::zeroed() }, 0),
-            _ => Self::Many(KVec::with_capacity(count, GFP_TRY)?),
-        })
+    const NONE: Self = {
+        // SAFETY: All zeroes is an empty extent.
+        Self::Few(unsafe { mem::zeroed() }, 0)
+    };
+
+    fn with_capacity(count: usize, ExtentRoom(room): &mut ExtentRoom) -> Result<Self> {
+        if count <= Lease::FEW {
+            return Ok(Self::NONE);
+        }
+        room.reserve(count, GFP_TRY)?;
+        Ok(Self::Many(mem::take(room)))
     }
 
     fn push_within_capacity(&mut self, extent: bindings::bio_vec) -> Result {
@@ -115,6 +130,8 @@ impl Lease {
 
     /// Leases `len` bytes that begin `start` bytes into a sequence of pages.
     ///
+    /// A large lease takes `room`, and allocates only if that is too small.
+    ///
     /// # Safety
     ///
     /// `page(n)` returns a live page for each `n` that the range touches. If that page is not
@@ -123,11 +140,12 @@ impl Lease {
         start: usize,
         len: usize,
         loan: Option<Loan>,
+        room: &mut ExtentRoom,
         mut page: impl FnMut(usize) -> *mut bindings::page,
     ) -> Result<Self> {
         let count = (start % PAGE_SIZE + len).div_ceil(PAGE_SIZE);
         let mut lease = Self {
-            extents: Extents::with_capacity(count)?,
+            extents: Extents::with_capacity(count, room)?,
             len,
             loan,
         };
@@ -159,10 +177,17 @@ impl Lease {
             Extents::Many(extents) => extents,
         }
     }
-}
 
-impl Drop for Lease {
-    fn drop(&mut self) {
+    /// Ends the lease, and gives back the room that it took.
+    pub(crate) fn end(mut self, room: &mut ExtentRoom) {
+        if let Extents::Many(mut extents) = self.put_pages() {
+            extents.clear();
+            room.0 = extents;
+        }
+    }
+
+    /// Leaves the lease without extents, and returns what they were.
+    fn put_pages(&mut self) -> Extents {
         for extent in self.extents() {
             // SAFETY: The page is still live, since `loan` is dropped after this, so it is counted
             // now exactly if it was when we took our reference.
@@ -173,5 +198,12 @@ impl Drop for Lease {
                 }
             }
         }
+        mem::replace(&mut self.extents, Extents::NONE)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.put_pages();
     }
 }

@@ -24,6 +24,12 @@ use kernel::{
 // SAFETY: `Flags` has one field, a `gfp_t`, and no way to name `__GFP_NORETRY`.
 pub(crate) const GFP_TRY: Flags = unsafe { mem::transmute(bindings::RPCRDMA_GFP_TRY) };
 
+/// The machine's memory, in bytes.
+pub(crate) fn total() -> usize {
+    // SAFETY: There are no requirements.
+    unsafe { bindings::rpcrdma_total_pages() }.saturating_mul(kernel::page::PAGE_SIZE)
+}
+
 /// Changes how this task's allocations behave, until dropped.
 pub(crate) struct Scope(c_uint, NotThreadSafe);
 

@@ -38,6 +38,18 @@ impl Net {
         Self(net)
     }
 
+    /// The namespace of the task that is making a system call.
+    pub(super) fn current() -> Self {
+        // SAFETY: Such a task holds a count of its namespace.
+        unsafe { Self::get(bindings::rpcrdma_current_net()) }
+    }
+
+    /// Whether this is the namespace that the machine booted with.
+    pub(crate) fn is_host(&self) -> bool {
+        // SAFETY: We hold a count.
+        unsafe { bindings::rpcrdma_is_init_net(self.0) }
+    }
+
     /// The number that `lsns` and `/proc/PID/ns/net` know the namespace by.
     pub(crate) fn inode(&self) -> u32 {
         // SAFETY: We hold a count.

@@ -4,7 +4,10 @@
 
 use super::{
     bindings,
-    lease::Lease,
+    lease::{
+        ExtentRoom,
+        Lease, //
+    },
     memory::GFP_TRY, //
 };
 use core::{
@@ -46,15 +49,16 @@ impl Pages {
         self.count * PAGE_SIZE
     }
 
-    /// Adds pages until there is room for `len` bytes. After a failure, those it got remain.
+    /// Adds cleared pages until there is room for `len` bytes. After a failure, those it got remain.
     pub(crate) fn grow(&mut self, len: usize) -> Result {
         while self.capacity() < len {
             if self.runs.len() == self.count / RUN {
                 self.runs
                     .push(KVec::with_capacity(RUN, GFP_TRY)?, GFP_TRY)?;
             }
+            let flags = bindings::RPCRDMA_GFP_TRY | bindings::RPCRDMA_GFP_ZERO;
             // SAFETY: There are no requirements.
-            let page = unsafe { bindings::rpcrdma_alloc_page(bindings::RPCRDMA_GFP_TRY) };
+            let page = unsafe { bindings::rpcrdma_alloc_page(flags) };
             if page.is_null() {
                 return Err(ENOMEM);
             }
@@ -69,11 +73,11 @@ impl Pages {
     }
 
     /// Calls `visit` with the address, and the range within `len`, of each piece of a page.
-    fn pieces(
+    pub(crate) fn pieces(
         &self,
         at: usize,
         len: usize,
-        mut visit: impl FnMut(*mut u8, Range<usize>),
+        mut visit: impl FnMut(*mut u8, Range<usize>) -> Result,
     ) -> Result {
         if at.checked_add(len).is_none_or(|end| end > self.capacity()) {
             return Err(EINVAL);
@@ -84,7 +88,7 @@ impl Pages {
             let size = (PAGE_SIZE - offset).min(len - done);
             // SAFETY: The page is live and in low memory.
             let start = unsafe { bindings::rpcrdma_page_address(self.page(index)) };
-            visit(start.cast::<u8>().wrapping_add(offset), done..done + size);
+            visit(start.cast::<u8>().wrapping_add(offset), done..done + size)?;
             done += size;
         }
         Ok(())
@@ -95,23 +99,47 @@ impl Pages {
             let bytes = &bytes[range];
             // SAFETY: The piece lies within one of our pages, which no slice covers.
             unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), page, bytes.len()) };
+            Ok(())
         })
     }
 
-    pub(crate) fn read(&self, at: usize, bytes: &mut [u8]) -> Result {
+    fn read(&self, at: usize, bytes: &mut [u8]) -> Result {
         self.pieces(at, bytes.len(), |page, range| {
             let bytes = &mut bytes[range];
             // SAFETY: The piece lies within one of our pages, which no slice covers.
             unsafe { ptr::copy_nonoverlapping(page, bytes.as_mut_ptr(), bytes.len()) };
+            Ok(())
+        })
+    }
+
+    pub(crate) fn word_at(&self, at: usize) -> Option<u32> {
+        let mut word = [0; 4];
+        self.read(at, &mut word).ok()?;
+        Some(u32::from_be_bytes(word))
+    }
+
+    pub(crate) fn clear(&mut self, range: Range<usize>) -> Result {
+        self.pieces(range.start, range.len(), |page, range| {
+            // SAFETY: The piece lies within one of our pages, which no slice covers.
+            unsafe { page.write_bytes(0, range.len()) };
+            Ok(())
         })
     }
 
     pub(crate) fn lease(&self, range: Range<usize>) -> Result<Lease> {
+        self.lease_in(range, &mut ExtentRoom::default())
+    }
+
+    pub(crate) fn lease_in(&self, range: Range<usize>, room: &mut ExtentRoom) -> Result<Lease> {
         if range.end > self.capacity() {
             return Err(EINVAL);
         }
         // SAFETY: We hold a reference on every page in the range.
-        unsafe { Lease::new(range.start, range.len(), None, |index| self.page(index)) }
+        unsafe {
+            Lease::new(range.start, range.len(), None, room, |index| {
+                self.page(index)
+            })
+        }
     }
 
     /// Exchanges our first pages for those in `others`, as far as both reach.

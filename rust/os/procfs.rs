@@ -2,7 +2,10 @@
 
 //! A read-only file in a directory of its own under `/proc`.
 
-use super::bindings;
+use super::{
+    bindings,
+    net::Net, //
+};
 use core::{
     fmt,
     ptr, //
@@ -35,10 +38,14 @@ impl Output<'_> {
 
 /// The contents of a [`File`].
 pub(crate) trait Show: Send + Sync + 'static {
-    fn show(&self, output: &Output<'_>);
+    /// Writes what belongs to the network namespace with this inode number, or to any if none is
+    /// given.
+    fn show(&self, netns: Option<u32>, output: &Output<'_>);
 }
 
 /// A file that only root may read. Dropping it removes its directory.
+///
+/// It shows the reader's network namespace. The host's network administrator is shown them all.
 pub(crate) struct File<T> {
     directory: *mut bindings::proc_dir_entry,
     contents: Arc<T>,
@@ -81,8 +88,12 @@ impl<T: Show> File<T> {
                 .private
                 .cast::<T>()
         };
+        let net = Net::current();
+        // SAFETY: The `seq_file` is open.
+        let sees_all = net.is_host() && unsafe { bindings::rpcrdma_opened_by_net_admin(raw) };
+        let netns = (!sees_all).then(|| net.inode());
         // SAFETY: This is a `show` callback.
-        contents.show(&unsafe { Output::from_raw(raw) });
+        contents.show(netns, &unsafe { Output::from_raw(raw) });
         0
     }
 }

@@ -5,8 +5,10 @@
  */
 
 #include <linux/bvec.h>
+#include <linux/capability.h>
 #include <linux/module.h>
 #include <linux/net.h>
+#include <linux/nsproxy.h>
 #include <linux/percpu_counter.h>
 #include <linux/proc_fs.h>
 #include <linux/random.h>
@@ -20,7 +22,9 @@
 #include <linux/wait_bit.h>
 #include <linux/workqueue.h>
 #include <net/net_namespace.h>
+#include <rdma/ib_cm.h>
 #include <rdma/ib_verbs.h>
+#include <rdma/mr_pool.h>
 #include <rdma/rdma_cm.h>
 #include <rdma/rw.h>
 
@@ -55,6 +59,11 @@ SHIM(size_t, layout_sum, void)
 /* Bits, time and waiting */
 SHIM(void, set_bit, unsigned int bit, unsigned long *word) { set_bit(bit, word); }
 SHIM(void, clear_bit, unsigned int bit, unsigned long *word) { clear_bit(bit, word); }
+SHIM(void, wake_up_bit, unsigned int bit, unsigned long *word)
+{
+	smp_mb__after_atomic();
+	wake_up_bit(word, bit);
+}
 SHIM(unsigned long, jiffies, void) { return jiffies; }
 SHIM(ktime_t, ktime_get, void) { return ktime_get(); }
 SHIM(void, wait_for_zero, atomic_t *count) { wait_var_event(count, !atomic_read_acquire(count)); }
@@ -106,8 +115,9 @@ SHIM(void, put_counted_page, struct page *page)
 		put_page(page);
 }
 SHIM(int, page_count, struct page *page) { return page_count(page); }
-SHIM(struct page *, folio_page, struct folio *folio) { return folio_page(folio, 0); }
-SHIM(bool, page_is_compound, struct page *page) { return PageCompound(page); }
+SHIM(bool, new_pages_are_clear, void) { return want_init_on_alloc(GFP_KERNEL); }
+SHIM(void, clear_page, struct page *page) { clear_page(page_address(page)); }
+SHIM(unsigned long, total_pages, void) { return totalram_pages(); }
 SHIM(void *, page_address, struct page *page) { return page_address(page); }
 SHIM(struct page *, virt_to_page, const void *address) { return virt_to_page(address); }
 SHIM(struct scatterlist *, sg_set_next, struct scatterlist *sg, const struct bio_vec *bvec)
@@ -128,6 +138,12 @@ SHIM(s64, counter_sum, struct percpu_counter *c) { return percpu_counter_sum_pos
 SHIM(void, get_net, struct net *net) { get_net(net); }
 SHIM(void, put_net, struct net *net) { put_net(net); }
 SHIM(unsigned int, net_inode, struct net *net) { return net->ns.inum; }
+SHIM(struct net *, current_net, void) { return current->nsproxy->net_ns; }
+SHIM(bool, is_init_net, struct net *net) { return net_eq(net, &init_net); }
+SHIM(bool, opened_by_net_admin, struct seq_file *file)
+{
+	return file_ns_capable(file->file, &init_user_ns, CAP_NET_ADMIN);
+}
 
 /* sunrpc */
 SHIM(void, xdr_buf_init, struct xdr_buf *buf, void *start, size_t len) { xdr_buf_init(buf, start, len); }
@@ -145,6 +161,14 @@ SHIM(int, arm_cq, struct ib_cq *cq)
 }
 SHIM(int, post_send, struct ib_qp *qp, const struct ib_send_wr *wr) { return ib_post_send(qp, wr, NULL); }
 SHIM(int, post_recv, struct ib_qp *qp, const struct ib_recv_wr *wr) { return ib_post_recv(qp, wr, NULL); }
+/* What rdma_rw uses of a queue pair when it destroys a context. */
+SHIM(void, qp_stand_in, struct ib_qp *stand_in, struct ib_qp *qp)
+{
+	*stand_in = (struct ib_qp){ .device = qp->device, .pd = qp->pd };
+	spin_lock_init(&stand_in->mr_lock);
+	INIT_LIST_HEAD(&stand_in->rdma_mrs);
+	swap(stand_in->mrs_used, qp->mrs_used);
+}
 SHIM(void, next_key, struct ib_mr *mr) { ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey)); }
 /* Only bounce buffers limit the size of a mapping. */
 SHIM(bool, dma_may_bounce, struct ib_device *device)

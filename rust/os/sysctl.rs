@@ -5,6 +5,7 @@
 use super::{
     bindings,
     log,
+    net::Net,
     Text, //
 };
 use core::{
@@ -51,7 +52,7 @@ impl Setting {
 
     /// # Safety
     ///
-    /// Only the sysctl core calls this, for an entry that [`Table::register`] made for a setting.
+    /// Only the sysctl core calls this, for an entry that [`Table::settings`] made.
     unsafe extern "C" fn handle(
         entry: *const bindings::ctl_table,
         write: c_int,
@@ -70,12 +71,11 @@ impl Setting {
     }
 }
 
-/// A per-CPU event counter. Any write to its file zeroes it.
+/// A per-CPU event counter.
 #[pin_data(PinnedDrop)]
 pub(crate) struct Counter {
     #[pin]
     raw: Opaque<bindings::percpu_counter>,
-    name: &'static CStr,
 }
 
 // SAFETY: A `percpu_counter` does its own locking.
@@ -84,15 +84,14 @@ unsafe impl Send for Counter {}
 unsafe impl Sync for Counter {}
 
 impl Counter {
-    pub(crate) fn new(name: &'static CStr) -> Result<Arc<Self>> {
+    pub(crate) fn new() -> Result<Pin<KBox<Self>>> {
         let counter = try_pin_init!(Self {
             raw <- Opaque::try_ffi_init(|raw| {
                 // SAFETY: `raw` is ours to initialize, and pinned.
                 to_result(unsafe { bindings::rpcrdma_counter_init(raw) })
             }),
-            name,
         });
-        Arc::pin_init(counter, GFP_KERNEL)
+        KBox::pin_init(counter, GFP_KERNEL)
     }
 
     pub(crate) fn increment(&self) {
@@ -100,30 +99,14 @@ impl Counter {
         unsafe { bindings::rpcrdma_counter_add(self.raw.get(), 1) };
     }
 
-    /// # Safety
-    ///
-    /// Only the sysctl core calls this, for an entry that [`Table::register`] made for a counter.
-    unsafe extern "C" fn handle(
-        entry: *const bindings::ctl_table,
-        write: c_int,
-        buffer: *mut c_void,
-        len: *mut usize,
-        position: *mut bindings::loff_t,
-    ) -> c_int {
-        // SAFETY: The entry is valid during the call.
-        let mut entry = unsafe { *entry };
-        let counter = entry.data.cast();
-        if write != 0 {
-            // SAFETY: The table keeps the counter alive.
-            unsafe { bindings::rpcrdma_counter_set(counter, 0) };
-            return 0;
-        }
-        // SAFETY: As above.
-        let mut sum = unsafe { bindings::rpcrdma_counter_sum(counter) } as c_ulong;
-        entry.data = (&raw mut sum).cast();
-        entry.maxlen = size_of_val(&sum) as c_int;
-        // SAFETY: The arguments are the core's, and our copy describes an `unsigned long`.
-        unsafe { bindings::proc_doulongvec_minmax(&entry, 0, buffer, len, position) }
+    fn sum(&self) -> c_ulong {
+        // SAFETY: The counter is initialized.
+        unsafe { bindings::rpcrdma_counter_sum(self.raw.get()) as c_ulong }
+    }
+
+    fn zero(&self) {
+        // SAFETY: The counter is initialized.
+        unsafe { bindings::rpcrdma_counter_set(self.raw.get(), 0) };
     }
 }
 
@@ -135,11 +118,43 @@ impl PinnedDrop for Counter {
     }
 }
 
+/// Counters that each network namespace has for itself. Any write to a file zeroes its counter.
+pub(crate) trait Counters: Send + Sync + 'static {
+    const NAMES: &[&CStr];
+
+    /// Calls `visit` with the counter of `NAMES[index]`, if the namespace has any.
+    fn find(&self, net: &Net, index: usize, visit: impl FnOnce(&Counter));
+}
+
+/// # Safety
+///
+/// Only the sysctl core calls this, for an entry that [`Table::counters`] made for a `T`.
+unsafe extern "C" fn handle_counter<T: Counters>(
+    entry: *const bindings::ctl_table,
+    write: c_int,
+    buffer: *mut c_void,
+    len: *mut usize,
+    position: *mut bindings::loff_t,
+) -> c_int {
+    // SAFETY: The entry is valid during the call, and its table keeps the counters alive.
+    let (mut entry, counters) = unsafe { (*entry, &*(*entry).data.cast::<T>()) };
+    let (net, index, mut sum) = (Net::current(), entry.extra1.addr(), 0);
+    if write != 0 {
+        counters.find(&net, index, Counter::zero);
+        return 0;
+    }
+    counters.find(&net, index, |counter| sum = counter.sum());
+    (entry.data, entry.extra1) = ((&raw mut sum).cast(), ptr::null_mut());
+    entry.maxlen = size_of_val(&sum) as c_int;
+    // SAFETY: The arguments are the core's, and our copy describes an `unsigned long`.
+    unsafe { bindings::proc_doulongvec_minmax(&entry, 0, buffer, len, position) }
+}
+
 /// Files in one directory of `/proc/sys`, removed on drop.
 pub(crate) struct Table {
     header: *mut bindings::ctl_table_header,
     _entries: KVec<bindings::ctl_table>,
-    _counters: KVec<Arc<Counter>>,
+    _data: Option<Arc<dyn Send + Sync>>,
 }
 
 // SAFETY: The table can be unregistered from any thread.
@@ -148,35 +163,55 @@ unsafe impl Send for Table {}
 unsafe impl Sync for Table {}
 
 impl Table {
-    pub(crate) fn register(
-        directory: &CStr,
-        settings: impl Iterator<Item = &'static Setting>,
-        counters: &[&Arc<Counter>],
-    ) -> Result<Self> {
-        let entry = |name: &'static CStr, data: *mut c_void| bindings::ctl_table {
+    fn entry<T>(name: &'static CStr, data: *const T) -> bindings::ctl_table {
+        bindings::ctl_table {
             procname: name.as_char_ptr(),
-            data,
+            data: data.cast_mut().cast(),
             maxlen: size_of::<c_int>() as c_int,
             mode: 0o644,
-            proc_handler: Some(Counter::handle),
+            proc_handler: None,
             poll: ptr::null_mut(),
             extra1: ptr::null_mut(),
             extra2: ptr::null_mut(),
-        };
-        let mut entries = KVec::new();
-        let mut kept = KVec::with_capacity(counters.len(), GFP_KERNEL)?;
-        for setting in settings {
-            let entry = bindings::ctl_table {
-                proc_handler: Some(Setting::handle),
-                extra1: (&raw const setting.min).cast_mut().cast(),
-                extra2: (&raw const setting.max).cast_mut().cast(),
-                ..entry(setting.name, ptr::from_ref(setting).cast_mut().cast())
-            };
-            entries.push(entry, GFP_KERNEL)?;
         }
-        for &counter in counters {
-            entries.push(entry(counter.name, counter.raw.get().cast()), GFP_KERNEL)?;
-            kept.push_within_capacity(counter.clone())?;
+    }
+
+    pub(crate) fn settings(
+        directory: &CStr,
+        settings: impl Iterator<Item = &'static Setting>,
+    ) -> Result<Self> {
+        let entries = settings.map(|setting| bindings::ctl_table {
+            proc_handler: Some(Setting::handle),
+            extra1: (&raw const setting.min).cast_mut().cast(),
+            extra2: (&raw const setting.max).cast_mut().cast(),
+            ..Self::entry(setting.name, ptr::from_ref(setting))
+        });
+        // SAFETY: The settings are static, and are what their handler expects.
+        unsafe { Self::register(directory, entries, None) }
+    }
+
+    pub(crate) fn counters<T: Counters>(directory: &CStr, counters: Arc<T>) -> Result<Self> {
+        let data = Arc::as_ptr(&counters);
+        let entries = (T::NAMES.iter().enumerate()).map(|(index, name)| bindings::ctl_table {
+            proc_handler: Some(handle_counter::<T>),
+            extra1: ptr::without_provenance_mut(index),
+            ..Self::entry(name, data)
+        });
+        // SAFETY: The entries point into `counters`, which is what their handler expects.
+        unsafe { Self::register(directory, entries, Some(counters)) }
+    }
+
+    /// # Safety
+    ///
+    /// Each entry suits its handler, and points only to what is static or is kept by `data`.
+    unsafe fn register(
+        directory: &CStr,
+        from: impl Iterator<Item = bindings::ctl_table>,
+        data: Option<Arc<dyn Send + Sync>>,
+    ) -> Result<Self> {
+        let mut entries = KVec::new();
+        for entry in from {
+            entries.push(entry, GFP_KERNEL)?;
         }
         // SAFETY: The entries, and all they point to, live until `drop` has unregistered them.
         let header = unsafe {
@@ -188,7 +223,7 @@ impl Table {
         Ok(Self {
             header,
             _entries: entries,
-            _counters: kept,
+            _data: data,
         })
     }
 }

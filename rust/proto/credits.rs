@@ -18,6 +18,8 @@ pub(crate) struct Grant {
     /// of a call they gave up on.
     slack: usize,
     unanswered: usize,
+    /// Calls that got no reply. The requester cannot know, so it still counts their credits.
+    dropped: usize,
 }
 
 impl Grant {
@@ -29,6 +31,7 @@ impl Grant {
             limit,
             slack,
             unanswered: 0,
+            dropped: 0,
         }
     }
 
@@ -40,7 +43,8 @@ impl Grant {
     /// Counts a call, and doubles the grant if three quarters of it are in use.
     pub(crate) fn call_arrived(&mut self) {
         self.unanswered = self.unanswered.saturating_add(1);
-        if self.unanswered > self.target.saturating_sub(self.target / 4) {
+        let in_use = self.unanswered.saturating_add(self.dropped);
+        if in_use > self.target.saturating_sub(self.target / 4) {
             self.target = self.limit.min(self.target.saturating_mul(2));
         }
     }
@@ -48,6 +52,11 @@ impl Grant {
     /// Counts a call that is about to be answered, or was dropped.
     pub(crate) fn call_ended(&mut self) {
         self.unanswered = self.unanswered.saturating_sub(1);
+    }
+
+    /// Notes that a call which has ended will never be answered.
+    pub(crate) fn call_dropped(&mut self) {
+        self.dropped = self.dropped.saturating_add(1);
     }
 
     /// How many Receives should be posted. A requester that overruns its credits runs out of them.

@@ -21,6 +21,9 @@ use super::{
     }, //
 };
 
+/// The most bytes in front of a sink. sunrpc takes the head of a call to be a page at most.
+const MAX_HEAD: u32 = 4096;
+
 /// Where the finished call lies: in the received message, in a separate sink, or in both.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Layout {
@@ -127,7 +130,7 @@ impl<'a> Gather<'a> {
         let mut items = gather.items();
         gather.layout = match (inline, items.next(), items.next()) {
             (Some(_), None, _) => Layout::Inline,
-            (Some(_), Some(item), None) => Layout::Split {
+            (Some(_), Some(item), None) if item.position <= MAX_HEAD => Layout::Split {
                 position: item.position as usize,
                 len: padded(item.len),
             },

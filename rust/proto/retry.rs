@@ -8,6 +8,12 @@ const MIN_INTERVAL: u64 = 125;
 /// This many connections in a row that die without a reply are reported as a pattern.
 const FLAPPING: u32 = 3;
 
+/// A first mount's steps take up to this many connect time-outs.
+const PATIENT: u64 = 8;
+
+/// With the default time-out, this outlasts the connection manager's own retries.
+const VERY_PATIENT: u64 = 64;
+
 /// How long the same complaint is not repeated.
 const REPEAT_AFTER: u64 = 30_000;
 
@@ -61,6 +67,8 @@ pub(crate) struct History<C> {
     flaps: u32,
     last_start: Option<u64>,
     has_worked: bool,
+    /// From when on the peer counts as present, though perhaps too busy to answer soon.
+    present_from: Option<u64>,
     down_since: Option<u64>,
     last_cause: Option<C>,
     last_complaint: Option<(Complaint, C, u64)>,
@@ -74,6 +82,7 @@ impl<C> Default for History<C> {
             flaps: 0,
             last_start: None,
             has_worked: false,
+            present_from: None,
             down_since: None,
             last_cause: None,
             last_complaint: None,
@@ -102,12 +111,26 @@ impl<C: Copy + PartialEq> History<C> {
     /// Notes an attempt's start, and returns how long each of its steps may take.
     ///
     /// Giving up early finds a path that has come back sooner than the adapter's own retries
-    /// would. But a server might be merely slow, so a first mount, and some attempts of a long
-    /// outage, wait much longer.
+    /// would. But it only adds to the work of a server that all its clients are connecting to, so
+    /// one that is known to be there is waited for. So is any server at first, and now and then in
+    /// a long outage.
     pub(crate) fn started(&mut self, now: u64, timeout: u64) -> u64 {
         self.last_start = Some(now);
-        let patient = !self.has_worked || (self.failures >= 32 && self.failures % 4 == 0);
-        timeout.saturating_mul(if patient { 8 } else { 1 })
+        let is_present = self.present_from.take().is_some_and(|from| from <= now);
+        timeout.saturating_mul(match self.failures {
+            _ if !self.has_worked => PATIENT,
+            _ if is_present => VERY_PATIENT,
+            failures if failures >= 32 && failures % 4 == 0 => PATIENT,
+            _ => 1,
+        })
+    }
+
+    /// Notes that the peer has just been heard from.
+    ///
+    /// One that `may_be_leaving`, as when it closes a connection that worked, may be losing its
+    /// adapter. An attempt that follows at once could go unheard, and so must be a short one.
+    pub(crate) fn heard(&mut self, now: u64, may_be_leaving: bool) {
+        self.present_from = Some(now.saturating_add(if may_be_leaving { 500 } else { 0 }));
     }
 
     /// Starts the back-off anew, because a device or port has appeared.
@@ -151,4 +174,11 @@ impl<C: Copy + PartialEq> History<C> {
         self.last_complaint = Some((complaint, cause, now));
         Some(complaint)
     }
+}
+
+/// How long a resent call may stay unanswered before it is sent once more, when that has been going
+/// on for `elapsed`, and a NULL call took `round_trip`. It grows with both, so that a server that is
+/// merely slow gets to answer.
+pub(crate) fn resend_delay(elapsed: u64, round_trip: u64) -> u64 {
+    (elapsed / 8).max(round_trip.saturating_mul(4)).max(1000)
 }

@@ -51,6 +51,17 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
+    /// A message of `len` bytes that fills pages from their start.
+    pub(crate) fn flat(len: usize, page_size: NonZeroUsize) -> Self {
+        Self {
+            head: Part::default(),
+            pages: Part { base: 0, len },
+            tail: Part::default(),
+            page_size,
+            eligible: false,
+        }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.page_range().end.saturating_add(self.tail.len)
     }

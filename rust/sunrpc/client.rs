@@ -47,11 +47,14 @@ impl Purpose<'_> {
     }
 }
 
-/// A request to connect.
+/// A task that waits for a connection. Times are in milliseconds, as from [`crate::os::now`].
 #[derive(Clone, Copy)]
-pub(crate) struct Attempt {
+pub(crate) struct Waiter {
     pub(crate) peer: SocketAddr,
-    /// The task acts on the true error, as a mount's first call does, and does not just retry.
+    pub(crate) started: u64,
+    /// How long all its retransmissions take, until its server counts as not responding.
+    pub(crate) timeout: u64,
+    /// The task fails with the true error, as a mount's first call does, and does not just retry.
     pub(crate) wants_cause: bool,
     /// The task is to fail if there is no route, as in a container that has lost its network.
     pub(crate) needs_route: bool,
@@ -72,8 +75,11 @@ pub(crate) trait Transport: Send + Sync + Sized + 'static {
 
     fn create(xprt: Arc<Xprt>, slots: usize, purpose: &Purpose<'_>) -> Result<Arc<Self>>;
 
-    /// Starts an attempt, which ends with [`Xprt::connected`] or [`Xprt::connect_failed`].
-    fn connect(this: &Arc<Self>, attempt: Attempt);
+    /// Starts an attempt unless one is under way. Each ends with [`Xprt::connected`] or
+    /// [`Xprt::connect_failed`], and every task that still needs a connection then comes here again.
+    ///
+    /// An error goes to this task alone.
+    fn connect(this: &Arc<Self>, waiter: Waiter) -> Result;
 
     /// Sends a call. The error is that of [`Xprt::block`], or `ENOBUFS` to try again shortly.
     fn send(&self, call: &Outgoing<'_>) -> Result;

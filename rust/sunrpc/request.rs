@@ -8,11 +8,16 @@ use super::{
     XdrBuf,
     Xprt, //
 };
-use crate::os::{
-    bindings,
-    fifo::Node,
-    lease::Lender,
-    memory::Block, //
+use crate::{
+    os::{
+        self,
+        bindings,
+        fifo::Node,
+        lease::Lender,
+        memory::Block,
+        pages::Pages, //
+    },
+    proto::nfs::Procedure, //
 };
 use core::marker::PhantomData;
 use kernel::{
@@ -31,13 +36,38 @@ pub(super) struct Buffers {
     call: Block,
     reply: Block,
     lender: Lender,
+    /// What sunrpc wants called when the task wakes, while something else stands in for that.
+    on_wake: Option<unsafe extern "C" fn(*mut bindings::rpc_task)>,
 }
 
 impl Buffers {
-    /// Most RPCs fit this, so that most buffers fit the next RPC.
-    const MIN_SIZE: usize = 1024;
+    /// The size of sunrpc's own reserve of buffers, which every call of a writeback fits.
+    const MIN_SIZE: usize = 2048;
 
     const LINK: usize = size_of::<*mut c_void>();
+
+    pub(super) fn new() -> Result<Node<Self>> {
+        Node::new(Self {
+            call: Block::new(Self::MIN_SIZE)?,
+            reply: Block::new(Self::MIN_SIZE)?,
+            lender: Lender::new(),
+            on_wake: None,
+        })
+    }
+
+    /// Returns the bytes by which the blocks had to grow.
+    fn fit(&mut self, call: usize, reply: usize) -> Result<usize> {
+        let mut grown = 0;
+        for (kept, needed) in [(&mut self.call, call), (&mut self.reply, reply)] {
+            if kept.size() < needed {
+                *kept = Block::new(needed.next_multiple_of(Self::MIN_SIZE))?;
+                grown += needed;
+            }
+        }
+        // What an encoder skips must not show an earlier call.
+        self.call[..call].fill(0);
+        Ok(grown)
+    }
 
     /// Gives a request its buffers, and returns the bytes by which kept ones had to grow.
     ///
@@ -47,24 +77,15 @@ impl Buffers {
     pub(super) unsafe fn attach(xprt: &Xprt, request: *mut bindings::rpc_rqst) -> Result<usize> {
         // SAFETY: The request is its task's, which is running us.
         let (call, reply) = unsafe { ((*request).rq_callsize + Self::LINK, (*request).rq_rcvsize) };
-        let block =
-            |len: usize| Block::new(len.max(Self::MIN_SIZE).next_multiple_of(Self::MIN_SIZE));
         let spare = xprt.spare_buffers.lock().pop_front();
-        let mut node = match spare {
-            Some(node) => node,
-            None => Node::new(Self {
-                call: block(call)?,
-                reply: block(reply)?,
-                lender: Lender::new(),
-            })?,
-        };
-        let (buffers, mut grown) = (&mut *node, 0);
-        for (kept, needed) in [(&mut buffers.call, call), (&mut buffers.reply, reply)] {
-            if kept.size() < needed {
-                *kept = block(needed)?;
-                grown += needed;
+        let mut node = spare.map_or_else(Self::new, Ok)?;
+        let grown = match node.fit(call, reply) {
+            Ok(grown) => grown,
+            Err(error) => {
+                xprt.spare_buffers.lock().push_front(node);
+                return Err(error);
             }
-        }
+        };
         let (call, reply) = (node.call.start(), node.reply.start());
         // SAFETY: The blocks are large enough and aligned, and stay until `detach`.
         unsafe {
@@ -95,6 +116,16 @@ impl Buffers {
     pub(super) unsafe fn lender<'a>(request: *mut bindings::rpc_rqst) -> &'a Lender {
         // SAFETY: As the caller promises.
         unsafe { &(*Node::<Self>::raw_value(Self::node(request))).lender }
+    }
+
+    /// # Safety
+    ///
+    /// The request has buffers from [`Buffers::attach`]. Only its task may use the result.
+    pub(super) unsafe fn on_wake(
+        request: *mut bindings::rpc_rqst,
+    ) -> *mut Option<unsafe extern "C" fn(*mut bindings::rpc_task)> {
+        // SAFETY: As the caller promises.
+        unsafe { &raw mut (*Node::<Self>::raw_value(Self::node(request))).on_wake }
     }
 
     /// Takes the buffers back, once every lease of the request's memory has ended.
@@ -130,6 +161,32 @@ unsafe fn doom(request: *mut bindings::rpc_rqst, error: Error) {
     };
 }
 
+/// Allocates the pages that a caller left to the transport.
+///
+/// # Safety
+///
+/// The caller is `prepare_request` for `buffer`.
+pub(super) unsafe fn fill_sparse_pages(buffer: *mut bindings::xdr_buf) -> Result {
+    // SAFETY: The buffer is that of the task which is running us.
+    let buffer = unsafe { &*buffer };
+    if buffer.flags & bindings::XDRBUF_SPARSE_PAGES == 0 {
+        return Ok(());
+    }
+    let flags = bindings::RPCRDMA_GFP_TRY | bindings::RPCRDMA_GFP_ZERO;
+    for index in 0..((buffer.page_base + buffer.page_len) as usize).div_ceil(PAGE_SIZE) {
+        // SAFETY: The array covers the range, and the caller frees what it finds there.
+        let page = unsafe { &mut *buffer.pages.add(index) };
+        if page.is_null() {
+            // SAFETY: There are no requirements.
+            *page = unsafe { bindings::rpcrdma_alloc_page(flags) };
+        }
+        if page.is_null() {
+            return Err(ENOMEM);
+        }
+    }
+    Ok(())
+}
+
 /// A call that is to be sent.
 ///
 /// # Invariants
@@ -139,28 +196,42 @@ unsafe fn doom(request: *mut bindings::rpc_rqst, error: Error) {
 pub(crate) struct Outgoing<'a>(*mut bindings::rpc_rqst, PhantomData<&'a ()>);
 
 impl<'a> Outgoing<'a> {
-    /// Allocates the reply pages that the caller left to the transport.
-    ///
     /// # Safety
     ///
-    /// The caller is `send_request` for `request`, and outlasts `'a`.
-    pub(super) unsafe fn new(request: *mut bindings::rpc_rqst) -> Result<Self> {
-        // SAFETY: The request is pinned.
-        let reply = unsafe { (*request).rq_rcv_buf };
-        if reply.flags & bindings::XDRBUF_SPARSE_PAGES != 0 {
-            for index in 0..((reply.page_base + reply.page_len) as usize).div_ceil(PAGE_SIZE) {
-                // SAFETY: The array covers the range, and the caller frees what it finds there.
-                let page = unsafe { &mut *reply.pages.add(index) };
-                if page.is_null() {
-                    // SAFETY: There are no requirements.
-                    *page = unsafe { bindings::rpcrdma_alloc_page(bindings::RPCRDMA_GFP_TRY) };
-                }
-                if page.is_null() {
-                    return Err(ENOBUFS);
-                }
-            }
+    /// The caller is `send_request` for `request`, which `prepare_request` has seen, and outlasts
+    /// `'a`.
+    pub(super) unsafe fn new(request: *mut bindings::rpc_rqst) -> Self {
+        Self(request, PhantomData)
+    }
+
+    pub(crate) fn procedure(&self) -> Procedure<'a> {
+        // SAFETY: The pin keeps the task, whose procedure and its name outlive it.
+        unsafe {
+            let name = (*(*(*self.0).rq_task).tk_msg.rpc_proc).p_name;
+            Procedure(match name.is_null() {
+                true => b"",
+                false => CStr::from_char_ptr(name).to_bytes(),
+            })
         }
-        Ok(Self(request, PhantomData))
+    }
+
+    /// Whether a signal can end the RPC, which is so if a process waits for it in person.
+    pub(crate) fn is_killable(&self) -> bool {
+        // SAFETY: The pin keeps the task. Other flags may change meanwhile, but not this one.
+        let flags = unsafe { (&raw const (*(*self.0).rq_task).tk_flags).read_volatile() };
+        u32::from(flags) & bindings::RPC_TASK_ASYNC == 0
+    }
+
+    /// Whether the call has been sent before.
+    pub(crate) fn is_resent(&self) -> bool {
+        // SAFETY: The request is pinned, and the count includes this time.
+        unsafe { (*self.0).rq_ntrans > 1 }
+    }
+
+    /// The milliseconds that its reply is waited for.
+    pub(crate) fn timeout(&self) -> u64 {
+        // SAFETY: The request is pinned. A stale value does no harm.
+        os::jiffies_to_millis(unsafe { (&raw const (*self.0).rq_timeout).read_volatile() })
     }
 
     pub(crate) fn xid(&self) -> u32 {
@@ -227,28 +298,24 @@ impl<'a> Awaiting<'a> {
         }
     }
 
-    /// The reply buffer. One that still lacks pages belongs to a call that was never sent.
-    pub(crate) fn buffer(&self) -> Result<XdrBuf<'_>> {
-        // SAFETY: The pin keeps the buffer as it is.
-        unsafe {
-            let raw = &raw const (*self.request).rq_rcv_buf;
-            let pages = (((*raw).page_base + (*raw).page_len) as usize).div_ceil(PAGE_SIZE);
-            let sparse = (*raw).flags & bindings::XDRBUF_SPARSE_PAGES != 0;
-            if sparse && (0..pages).any(|index| (*(*raw).pages.add(index)).is_null()) {
-                return Err(EIO);
-            }
-            Ok(XdrBuf::new(raw, None, false))
-        }
+    fn buffer(&self) -> XdrBuf<'_> {
+        // SAFETY: The pin keeps the buffer as it is. It got all its pages before it was queued.
+        unsafe { XdrBuf::new(&raw const (*self.request).rq_rcv_buf, None, false) }
+    }
+
+    /// The first word of the reply buffer.
+    pub(crate) fn first_word(&self) -> Option<u32> {
+        self.buffer().word_at(0)
     }
 
     /// Copies what fits of `bytes` to the buffer at `at`, and returns where that ends.
     fn copy(&self, at: usize, bytes: &[u8]) -> Result<usize> {
-        let buffer = self.buffer()?;
+        let buffer = self.buffer();
         let size = buffer.shape().len();
         let at = at.min(size);
         let bytes = &bytes[..bytes.len().min(size - at)];
-        // SAFETY: This is the buffer for receiving.
-        unsafe { buffer.write(at, bytes) }?;
+        // SAFETY: This is the buffer for receiving, and the slice is no part of it.
+        unsafe { buffer.write(at, bytes.as_ptr(), bytes.len()) }?;
         Ok(at + bytes.len())
     }
 
@@ -264,6 +331,17 @@ impl<'a> Awaiting<'a> {
     pub(crate) fn complete(self, reply: &[u8]) {
         let len = self.copy(0, reply);
         self.finish(len);
+    }
+
+    /// Like [`Awaiting::complete`], for a reply in the first `len` bytes of `pages`.
+    pub(crate) fn complete_from(self, pages: &Pages, len: usize) {
+        let buffer = self.buffer();
+        let len = len.min(buffer.shape().len());
+        let copied = pages.pieces(0, len, |from, range| {
+            // SAFETY: This is the buffer for receiving, and the piece is in a page of our own.
+            unsafe { buffer.write(range.start, from, range.len()) }
+        });
+        self.finish(copied.map(|()| len));
     }
 
     /// Completes the RPC with `len` bytes that are in its buffer already.

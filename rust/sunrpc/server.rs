@@ -3,6 +3,7 @@
 //! Server transport classes: `svc_xprt_ops` as a trait.
 
 mod ops;
+mod reply_pages;
 
 pub(super) use self::ops::connection_of;
 

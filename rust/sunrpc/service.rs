@@ -99,6 +99,12 @@ impl SvcXprt {
         }
     }
 
+    /// Whether the peer has made a call that its service accepted. sunrpc limits how many
+    /// connections may be without one.
+    pub(crate) fn is_peer_valid(&self) -> bool {
+        self.flags().test(bindings::XPT_PEER_VALID)
+    }
+
     /// Has a server thread close the transport.
     pub(crate) fn close(&self) {
         let _guard = self.queueing.lock();
@@ -113,6 +119,8 @@ impl SvcXprt {
 /// for a deferred call can be after the connection has ended.
 pub(crate) struct Call<M, S> {
     pub(crate) message: Option<M>,
+    /// How far into its pages the reply may have gaps, in bytes. So much is cleared beforehand.
+    pub(crate) gap_reach: usize,
     pub(crate) state: S,
 }
 
@@ -139,8 +147,10 @@ impl<M: StableBytes, S> Incoming<'_, M, S> {
 
     /// Gives the thread a call, whose inline part begins `start` bytes into its message.
     ///
-    /// No byte is copied: the thread reads the message in place, and swaps pages with `sink`. A
-    /// layout that the message, the sink or the thread is too small for gives the call back.
+    /// The thread reads the message in place, and swaps pages with `sink`. Only what would make the
+    /// head longer than a page is copied, since `gss_read_proxy_verf` of older kernels would
+    /// overflow. A layout that the message, the sink or the thread is too small for gives the call
+    /// back.
     pub(crate) fn load(
         self,
         mut call: Node<Call<M, S>>,
@@ -157,24 +167,43 @@ impl<M: StableBytes, S> Incoming<'_, M, S> {
                 (*thread).rq_maxpages,
             )
         };
-        let count = layout.sink_len().div_ceil(PAGE_SIZE);
         let inline = call
             .message
             .as_mut()
             .and_then(|message| message.as_mut().get_mut(start..));
         let parts = inline.and_then(|inline| match layout {
-            Layout::Split { position, .. } => inline.split_at_mut_checked(position),
-            _ => Some((inline, &mut [][..])),
+            Layout::Inline => {
+                let (head, excess) = inline.split_at_mut(inline.len().min(PAGE_SIZE));
+                Some((head, &*excess, &mut [][..]))
+            }
+            Layout::Split { position, .. } if position <= PAGE_SIZE => {
+                let (head, tail) = inline.split_at_mut_checked(position)?;
+                Some((head, &[][..], tail))
+            }
+            Layout::Split { .. } => None,
+            Layout::Flat { .. } => Some((&mut [][..], &[][..], &mut [][..])),
         });
-        let capacity = sink.as_ref().map_or(0, |sink| sink.capacity());
-        let Some((head, tail)) =
-            parts.filter(|_| count < array_len && layout.sink_len() <= capacity)
-        else {
+        let Some((head, excess, tail)) = parts else {
             return Err(call);
         };
+        let page_len = layout.sink_len() + excess.len();
+        let count = page_len.div_ceil(PAGE_SIZE);
+        if count >= array_len || layout.sink_len() > sink.as_ref().map_or(0, |sink| sink.capacity())
+        {
+            return Err(call);
+        }
+        // SAFETY: The array has that many entries, and only this thread uses it.
+        let pages = unsafe { slice::from_raw_parts_mut(array, count) };
         if let Some(sink) = sink {
             // SAFETY: The thread owns a page in each entry of its array, and takes ours in exchange.
-            unsafe { sink.exchange(slice::from_raw_parts_mut(array, count)) };
+            unsafe { sink.exchange(pages) };
+        }
+        for (bytes, page) in excess.chunks(PAGE_SIZE).zip(pages) {
+            // SAFETY: The page is the thread's, and is in low memory.
+            unsafe {
+                let to = bindings::rpcrdma_page_address(*page).cast::<u8>();
+                to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            }
         }
 
         let kvec = |bytes: &mut [u8]| bindings::kvec {
@@ -186,7 +215,7 @@ impl<M: StableBytes, S> Incoming<'_, M, S> {
             iov_len: bytes.len(),
         };
         (arguments.head, arguments.tail) = ([kvec(head)], [kvec(tail)]);
-        (arguments.pages, arguments.page_len) = (array, layout.sink_len() as u32);
+        (arguments.pages, arguments.page_len) = (array, page_len as u32);
         if let Layout::Flat { len } = layout {
             arguments.head[0] = bindings::kvec {
                 // SAFETY: The array is never empty, and its pages are in low memory.

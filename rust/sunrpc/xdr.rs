@@ -6,10 +6,14 @@ use crate::{
     os::{
         bindings,
         lease::{
+            ExtentRoom,
             Lease,
             Lender, //
         },
-        pages::PAGE, //
+        pages::{
+            Pages,
+            PAGE, //
+        }, //
     },
     proto::{
         shape::{
@@ -96,19 +100,33 @@ impl<'a> XdrBuf<'a> {
         (len > 0 && at.checked_add(len)? <= self.shape.head.len).then(|| head.wrapping_add(at))
     }
 
-    fn read(&self, at: usize, bytes: &mut [u8]) -> Result {
-        if let Some(start) = self.in_head(at, bytes.len()) {
+    /// # Safety
+    ///
+    /// `to` has room for `len` bytes, and is not part of the buffer.
+    unsafe fn read_raw(&self, at: usize, to: *mut u8, len: usize) -> Result {
+        if let Some(start) = self.in_head(at, len) {
             // SAFETY: The range is in the head, which is live and which nothing borrows.
-            unsafe { start.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+            unsafe { start.copy_to_nonoverlapping(to, len) };
             return Ok(());
         }
-        let (at, len) = self.span(at, bytes.len())?;
+        let (at, len) = self.span(at, len)?;
         if len == 0 {
             return Ok(());
         }
-        // SAFETY: The buffer is valid, and `bytes` has room.
-        to_result(unsafe {
-            bindings::read_bytes_from_xdr_buf(self.raw, at, bytes.as_mut_ptr().cast(), len)
+        // SAFETY: The buffer is valid, and there is room.
+        to_result(unsafe { bindings::read_bytes_from_xdr_buf(self.raw, at, to.cast(), len) })
+    }
+
+    fn read(&self, at: usize, bytes: &mut [u8]) -> Result {
+        // SAFETY: The slice is borrowed, which the buffer's bytes never are.
+        unsafe { self.read_raw(at, bytes.as_mut_ptr(), bytes.len()) }
+    }
+
+    /// Copies the whole message to the start of `pages`.
+    pub(crate) fn copy_to_pages(&self, pages: &mut Pages) -> Result {
+        pages.pieces(0, self.shape.len(), |to, range| {
+            // SAFETY: The piece lies within a page that only `pages` has.
+            unsafe { self.read_raw(range.start, to, range.len()) }
         })
     }
 
@@ -130,25 +148,30 @@ impl<'a> XdrBuf<'a> {
 
     /// # Safety
     ///
-    /// The buffer is one for receiving, and so is the transport's to fill.
-    pub(super) unsafe fn write(&self, at: usize, bytes: &[u8]) -> Result {
-        if let Some(start) = self.in_head(at, bytes.len()) {
+    /// The buffer is one for receiving, and so is the transport's to fill. `from` has `len` bytes,
+    /// and is not part of the buffer.
+    pub(super) unsafe fn write(&self, at: usize, from: *const u8, len: usize) -> Result {
+        if let Some(start) = self.in_head(at, len) {
             // SAFETY: The range is in the head, which is writable and which nothing borrows.
-            unsafe { start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+            unsafe { start.copy_from_nonoverlapping(from, len) };
             return Ok(());
         }
-        let (at, len) = self.span(at, bytes.len())?;
+        let (at, len) = self.span(at, len)?;
         if len == 0 {
             return Ok(());
         }
-        // SAFETY: The buffer is valid and writable, and `bytes` is only read.
+        // SAFETY: The buffer is valid and writable, and `from` is only read.
         to_result(unsafe {
-            bindings::write_bytes_to_xdr_buf(self.raw, at, bytes.as_ptr().cast_mut().cast(), len)
+            bindings::write_bytes_to_xdr_buf(self.raw, at, from.cast_mut().cast(), len)
         })
     }
 
     /// Leases a range that [`Shape::split`] gave.
     pub(crate) fn lease(&self, range: Range<usize>) -> Result<Lease> {
+        self.lease_in(range, &mut ExtentRoom::default())
+    }
+
+    pub(crate) fn lease_in(&self, range: Range<usize>, room: &mut ExtentRoom) -> Result<Lease> {
         let located = self.shape.locate(range.start);
         let (index, part) = located
             .filter(|(_, part)| range.len() <= part.len)
@@ -167,17 +190,14 @@ impl<'a> XdrBuf<'a> {
             unsafe { bindings::rpcrdma_virt_to_page(address) }
         };
         // SAFETY: The pages are live, and the loan covers any that are slab memory.
-        unsafe { Lease::new(part.base, range.len(), loan, page) }
+        unsafe { Lease::new(part.base, range.len(), loan, room, page) }
     }
 }
 
 #[kunit_tests(rpcrdma_xdr)]
 mod tests {
     use super::*;
-    use crate::os::{
-        memory::Block,
-        pages::Pages, //
-    };
+    use crate::os::memory::Block;
 
     #[test]
     fn copies_and_leases_every_part() -> Result {
@@ -193,7 +213,7 @@ mod tests {
 
         // SAFETY: The memory outlives both views and their leases, and is ours to write.
         let (buf, unlent) = unsafe {
-            XdrBuf::new(&raw, None, false).write(0, b"headpagetail")?;
+            XdrBuf::new(&raw, None, false).write(0, b"headpagetail".as_ptr(), 12)?;
             (
                 XdrBuf::new(&raw, Some(&lender), false),
                 XdrBuf::new(&raw, None, false),

@@ -67,10 +67,16 @@ impl Xprt {
     /// sunrpc allocates slots beyond this many for each RPC that needs one.
     const KEPT_SLOTS: u32 = 128;
 
+    /// So many RPCs can have buffers when memory has run out.
+    const KEPT_BUFFERS: usize = 2;
+
     pub(super) fn new(net: &Net, slots: u32) -> Result<Arc<Self>> {
-        let kept = slots.min(Self::KEPT_SLOTS);
+        let (kept, mut buffers) = (slots.min(Self::KEPT_SLOTS), Fifo::default());
+        for _ in 0..Self::KEPT_BUFFERS {
+            buffers.push_back(Buffers::new()?);
+        }
         let xprt = try_pin_init!(Self {
-            spare_buffers <- new_spinlock!(Fifo::default()),
+            spare_buffers <- new_spinlock!(buffers),
             raw: {
                 // SAFETY: The namespace is live.
                 let raw = unsafe { bindings::xprt_alloc(net.as_raw(), size_of::<Raw>(), kept, slots) };
@@ -90,6 +96,17 @@ impl Xprt {
         unsafe { Net::get((*self.raw).xprt_net) }
     }
 
+    /// Frees the buffers that a burst of RPCs has left.
+    pub(crate) fn trim_buffers(&self) {
+        self.spare_buffers.lock().shrink_to(Self::KEPT_BUFFERS);
+    }
+
+    /// Whether the port comes from rpcbind, which a task asks again after `ECONNREFUSED`.
+    pub(crate) fn uses_rpcbind(&self) -> bool {
+        // SAFETY: The field is valid. It is a counter, so a stale value does no harm.
+        unsafe { (&raw const (*self.raw).stat.bind_count).read_volatile() > 0 }
+    }
+
     /// Whether a swap file depends on this transport.
     pub(crate) fn is_swapper(&self) -> bool {
         // SAFETY: The field is an `atomic_t`.
@@ -105,10 +122,9 @@ impl Xprt {
         }
     }
 
-    /// Ends an attempt, in the order that a task which is about to wait for it relies on.
+    /// Wakes the tasks that wait for an attempt. A task goes to sleep before it looks at the state,
+    /// so it either sees the new one or is woken here.
     fn end_connecting(&self, status: Error) {
-        smp_mb(Full);
-        self.state().clear(bindings::XPRT_CONNECTING);
         smp_mb(Full);
         // SAFETY: The `rpc_xprt` is valid.
         unsafe { bindings::xprt_wake_pending_tasks(self.raw, status.to_errno()) };
@@ -124,6 +140,10 @@ impl Xprt {
             let took = bindings::rpcrdma_jiffies().wrapping_sub((*stat).connect_start);
             (*stat).connect_time = (*stat).connect_time.wrapping_add(took);
         }
+        // A task takes this lock after it has sent its call, so none can be woken here that already
+        // waits for a reply, and would send its call again.
+        // SAFETY: The lock is valid.
+        let _guard = unsafe { lock(&raw mut (*self.raw).transport_lock) };
         self.state().set(bindings::XPRT_CONNECTED);
         self.end_connecting(EAGAIN);
     }

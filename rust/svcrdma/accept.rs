@@ -10,6 +10,10 @@ use super::{
         Session, //
     },
     listener::Listener,
+    newcomer::{
+        self,
+        Newcomer, //
+    },
     settings,
     summons::Summons, //
 };
@@ -44,6 +48,7 @@ use crate::{
     sunrpc::SvcXprt, //
 };
 use kernel::sync::{
+    atomic::AtomicFlag,
     Arc,
     SetOnce, //
 };
@@ -58,8 +63,8 @@ const SGES: usize = 16;
 pub(super) enum Phase {
     /// Waiting for a server thread, with what the client offered and its depth for our Reads.
     Queued(u64, Option<Offer>, u8),
-    Accepting(u64),
-    Up(Liveness),
+    Accepting(u64, Newcomer),
+    Up(Liveness, Newcomer),
 }
 
 fn deadline() -> u64 {
@@ -87,7 +92,7 @@ pub(super) fn adopt(
         traffic: Traffic::default(),
         regions: Tally::default(),
         last_error: LastError::new().map_err(&failed)?,
-        counters: listener.counters.clone(),
+        is_newcomer: AtomicFlag::new(false),
     };
     let phase = Phase::Queued(
         deadline(),
@@ -108,7 +113,10 @@ pub(super) fn attach(endpoint: &Arc<Endpoint<Connection>>, xprt: Arc<SvcXprt>) {
     endpoint.side.xprt.populate(xprt.clone());
     // An endpoint that has ended may have looked for its transport already.
     match endpoint.reason() {
-        Some(_) => xprt.close(),
+        Some(_) => {
+            newcomer::stop_counting(&endpoint.side);
+            xprt.close();
+        }
         None => endpoint.wake(),
     }
 }
@@ -122,22 +130,24 @@ pub(super) fn advance(
         (&*phase, endpoint.side.xprt.as_ref())
     {
         accept(endpoint, xprt.clone(), *theirs, *read_depth)?;
-        *phase = Phase::Accepting(deadline());
+        *phase = Phase::Accepting(deadline(), Newcomer::new(now));
     }
-    if matches!(
-        (&*phase, endpoint.progress()),
-        (Phase::Accepting(_), Progress::Established(_))
-    ) {
-        *phase = Phase::Up(Liveness::new());
+    if let (Phase::Accepting(_, newcomer), Progress::Established(_)) =
+        (&*phase, endpoint.progress())
+    {
+        *phase = Phase::Up(Liveness::new(), *newcomer);
     }
-    match phase {
-        Phase::Up(liveness) => Ok(connection::watch(endpoint, liveness, now)),
-        Phase::Queued(deadline, ..) | Phase::Accepting(deadline) if now < *deadline => {
-            Ok(Some(*deadline - now))
+    let is_up = matches!(phase, Phase::Up(..));
+    let (next, newcomer) = match phase {
+        Phase::Up(liveness, newcomer) => (connection::watch(endpoint, liveness, now), newcomer),
+        Phase::Accepting(deadline, newcomer) if now < *deadline => {
+            (Some(*deadline - now), newcomer)
         }
-        Phase::Queued(..) => Err(Reason::GaveUp("no nfsd thread came to accept it")),
-        Phase::Accepting(_) => Err(Reason::NoAnswer),
-    }
+        Phase::Accepting(..) => return Err(Reason::NoAnswer),
+        Phase::Queued(deadline, ..) if now < *deadline => return Ok(Some(*deadline - now)),
+        Phase::Queued(..) => return Err(Reason::GaveUp("no nfsd thread came to accept it")),
+    };
+    Ok(newcomer.watch(&endpoint.side, is_up, now).or(next))
 }
 
 fn accept(
@@ -167,7 +177,9 @@ fn accept(
     let grant = Grant::new(credits, slack);
     let agreed = ours.agree(theirs);
     endpoint.side.traffic.connected(&agreed);
-    endpoint.open(id.clone(), &capacity, Session::new(xprt, agreed, grant))?;
+    let session = Session::new(endpoint, xprt, agreed, grant);
+    let session = session.map_err(Reason::verb(Reason::ACCEPTING))?;
+    endpoint.open(id.clone(), &capacity, session)?;
 
     id.set_service_type(settings::TOS.get());
     let depths = ReadDepths {

@@ -22,10 +22,10 @@ use crate::{
     },
     sunrpc::{
         client::{
-            Attempt,
             Class,
             Purpose,
-            Transport, //
+            Transport,
+            Waiter, //
         },
         Outgoing,
         Xprt, //
@@ -128,8 +128,8 @@ impl Transport for Callbacks {
         Ok(callbacks)
     }
 
-    fn connect(this: &Arc<Self>, _: Attempt) {
-        this.xprt.connect_failed(ECONNABORTED);
+    fn connect(_: &Arc<Self>, _: Waiter) -> Result {
+        Err(ECONNABORTED)
     }
 
     fn send(&self, call: &Outgoing<'_>) -> Result {

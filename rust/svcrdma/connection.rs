@@ -7,8 +7,10 @@ use super::{
         self,
         Phase, //
     },
+    budget::Share,
     callback::Channel,
     door::Door,
+    newcomer,
     pull::{
         self,
         Sinks, //
@@ -19,10 +21,7 @@ use super::{
         State, //
     },
     reply,
-    settings::{
-        self,
-        Counters, //
-    },
+    settings,
     summons::{
         self,
         Summons, //
@@ -66,6 +65,7 @@ use crate::{
         Tally, //
     },
     proto::{
+        burst::Burst,
         chunk::Flaw,
         credits::Grant,
         offer::Offer,
@@ -78,18 +78,23 @@ use core::{
     net::SocketAddr, //
 };
 use kernel::{
-    error::code::ENOMEM,
+    error::{
+        code::ENOMEM,
+        Result, //
+    },
     sync::{
+        atomic::AtomicFlag,
         Arc,
         SetOnce, //
     }, //
 };
 
-/// The bytes that one connection may hold for calls, and as much again for replies.
+/// The bytes that one connection may hold for calls, and as much again for replies, if the
+/// module's budgets allow.
 pub(super) const BYTE_BUDGET: usize = 16 << 20;
 
 /// The owner looks at a connection at least this often, in milliseconds.
-const TICK: u64 = 5000;
+const TICK: u64 = Burst::PERIOD;
 
 pub(super) struct Connection {
     pub(super) id: u64,
@@ -103,13 +108,14 @@ pub(super) struct Connection {
     /// The regions that `rdma_rw` has for the connection.
     pub(super) regions: Tally,
     pub(super) last_error: LastError<Flaw>,
-    pub(super) counters: Arc<Counters>,
+    /// Whether it counts among its service's newcomers.
+    pub(super) is_newcomer: AtomicFlag,
 }
 
 pub(super) struct Session {
     pub(super) agreed: Offer,
     pub(super) grant: Grant,
-    /// Calls whose Read chunks have yet to be pulled.
+    /// Calls whose Read chunks have yet to be pulled, and NULL calls that keep their place.
     pub(super) to_pull: Fifo<Call>,
     /// Calls that wait for a server thread.
     pub(super) ready: Fifo<Call>,
@@ -118,6 +124,11 @@ pub(super) struct Session {
     /// At least one for each posted Receive, so that taking a call in needs no memory.
     pub(super) spare: Fifo<Call>,
     pub(super) sinks: Sinks,
+    /// Covers the Writes in progress, and the chunks of the calls that have been let through.
+    replies: Share,
+    /// The bytes of those chunks.
+    promised: usize,
+    burst: Burst,
     pub(super) callbacks: Channel,
     /// Whether the latest call was whole on arrival, as the next then probably is.
     pub(super) was_inline: bool,
@@ -125,25 +136,35 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(xprt: Arc<SvcXprt>, agreed: Offer, grant: Grant) -> Self {
-        Self {
+    pub(super) fn new(
+        endpoint: &Arc<Endpoint<Connection>>,
+        xprt: Arc<SvcXprt>,
+        agreed: Offer,
+        grant: Grant,
+    ) -> Result<Self> {
+        let services = &endpoint.side.door.services;
+        Ok(Self {
             agreed,
             grant,
             to_pull: Fifo::default(),
             ready: Fifo::default(),
             to_refuse: Fifo::default(),
             spare: Fifo::default(),
-            sinks: Sinks::default(),
+            sinks: Sinks::new(Share::new(&services.call_budget, endpoint)?),
+            replies: Share::new(&services.reply_budget, endpoint)?,
+            promised: 0,
+            burst: Burst::default(),
             callbacks: Channel::new(),
             was_inline: false,
             xprt,
-        }
+        })
     }
 
-    /// Gives back a call's credit, once.
+    /// Gives back a call's credit, and the room that was set aside for its reply, once.
     pub(super) fn end_call(&mut self, state: &mut State) {
         if mem::take(&mut state.has_credit) {
             self.grant.call_ended();
+            self.promised -= mem::take(&mut state.promised);
         }
     }
 
@@ -169,9 +190,29 @@ pub(super) fn is_backlogged(live: &mut Live<Connection>) -> bool {
     live.queues.send().backlog() >= SEND_DEPTH
 }
 
-/// Whether the client must take some replies before more of its calls are served.
-pub(super) fn is_congested(live: &mut Live<Connection>) -> bool {
-    is_backlogged(live) || live.queues.send().write_bytes() >= BYTE_BUDGET
+/// Whether the next call can go to a server thread. If so, there is memory for its reply.
+///
+/// It cannot while the client has too many replies to take, or all clients together have.
+pub(super) fn can_serve(live: &mut Live<Connection>) -> bool {
+    let writing = live.queues.send().write_bytes();
+    let is_congested = is_backlogged(live) || writing >= BYTE_BUDGET;
+    let Session {
+        ready,
+        replies,
+        promised,
+        ..
+    } = &mut live.state;
+    if let Some(unneeded @ 1..) = replies.used().checked_sub(*promised + writing) {
+        replies.give(unneeded);
+    }
+    let Some(Call { state, .. }) = ready.iter_mut().next().filter(|_| !is_congested) else {
+        return false;
+    };
+    if state.promised < state.chunk_room && replies.take(state.chunk_room) {
+        state.promised = state.chunk_room;
+        *promised += state.chunk_room;
+    }
+    state.promised == state.chunk_room
 }
 
 /// Posts the Receives that back the grant.
@@ -188,6 +229,7 @@ fn post_receives(live: &mut Live<Connection>, wanted: usize) -> Result<Flushed, 
     while live.state.spare.len() < wanted + RECEIVE_BATCH {
         let call = Call {
             message: None,
+            gap_reach: 0,
             state: State::default(),
         };
         match Node::new(call) {
@@ -200,6 +242,21 @@ fn post_receives(live: &mut Live<Connection>, wanted: usize) -> Result<Flushed, 
         }
     }
     live.fill_receives(wanted)
+}
+
+/// Gives back the memory that the pools no longer need.
+fn trim(live: &mut Live<Connection>, now: u64) {
+    let session = &mut live.state;
+    let Some(is_burst_over) = session.burst.review(now) else {
+        return;
+    };
+    session.sinks.trim(is_burst_over);
+    session.replies.trim();
+    if is_burst_over {
+        let receives = live.queues.posted_receives();
+        session.spare.shrink_to(receives + RECEIVE_BATCH);
+        live.queues.trim(1);
+    }
 }
 
 /// Watches a connection that is up, and returns the milliseconds until the next look.
@@ -232,7 +289,7 @@ pub(super) fn watch(
             now,
         );
         queue.release_splices();
-        live.state.sinks.trim();
+        trim(live, now);
         let tick = TICK.min(patience / 4);
         Ok(if interval == 0 {
             tick
@@ -292,7 +349,8 @@ impl Side for Connection {
     }
 
     fn notify(this: &Arc<Endpoint<Self>>, live: &mut Live<Self>) -> Result<(), Reason> {
-        let is_ready = !live.state.ready.is_empty() && !is_congested(live);
+        let is_ready = can_serve(live);
+        live.state.burst.note(live.state.grant.unanswered());
         let (session, traffic) = (&live.state, &this.side.traffic);
         let is_idle = session.was_inline
             && session.grant.unanswered() == 0
@@ -308,6 +366,7 @@ impl Side for Connection {
 
     fn ended(this: &Arc<Endpoint<Self>>, phase: Phase, reason: Reason) {
         this.hub.leave(&**this);
+        newcomer::stop_counting(&this.side);
         let Self { id, peer, door, .. } = &this.side;
         door.client_gone(
             *id,
@@ -324,7 +383,15 @@ impl Side for Connection {
 
 impl Member for Endpoint<Connection> {
     fn device_event(self: Arc<Self>, device: DeviceKey, event: DeviceEvent) {
-        Endpoint::device_event(&self, device, event);
+        // An idle connection outlasts a port that is down, and its client could not be told that it
+        // had ended. One that is in use fails by itself.
+        if !matches!(event, DeviceEvent::PortDown(_)) {
+            Endpoint::device_event(&self, device, event);
+        }
+    }
+
+    fn netns(&self) -> u32 {
+        self.side.door.netns
     }
 
     fn report(&self, output: &Output<'_>) {

@@ -2,6 +2,10 @@
 
 //! What a listener shares with its connections: its terms, and its record of who came and went.
 
+use super::service::{
+    Service,
+    Services, //
+};
 use crate::{
     endpoint::{
         report::{
@@ -19,6 +23,7 @@ use crate::{
     os::{
         self,
         log,
+        net::Net,
         procfs::Output,
         trace,
         Tally, //
@@ -36,7 +41,8 @@ use kernel::{
             Atomic,
             Relaxed, //
         },
-        Arc, //
+        Arc,
+        UniqueArc, //
     }, //
 };
 
@@ -60,6 +66,8 @@ pub(super) struct Door {
     /// The size of the largest call that the service takes.
     pub(super) max_call: usize,
     pub(super) netns: u32,
+    pub(super) service: Arc<Service>,
+    pub(super) services: Arc<Services>,
     opened_at: u64,
     pub(super) accepted: Tally,
     refused: Tally,
@@ -67,16 +75,20 @@ pub(super) struct Door {
 }
 
 impl Door {
-    pub(super) fn new(max_call: usize, netns: u32) -> Result<Arc<Self>> {
+    /// The listener must call [`Services::leave`] when it stops.
+    pub(super) fn new(max_call: usize, net: &Net, services: &Arc<Services>) -> Result<Arc<Self>> {
+        let (room, last_error) = (UniqueArc::new_uninit(GFP_KERNEL)?, LastError::new()?);
         let door = Self {
             max_call,
-            netns,
+            netns: net.inode(),
+            service: services.join(net)?,
+            services: services.clone(),
             opened_at: os::now(),
             accepted: Tally::default(),
             refused: Tally::default(),
-            last_error: LastError::new()?,
+            last_error,
         };
-        Ok(Arc::new(door, GFP_KERNEL)?)
+        Ok(room.write(door).into())
     }
 
     /// Records the end of a connection, or of a request for one.

@@ -9,10 +9,9 @@ use super::{
         Door,
         Mishap, //
     },
-    settings::{
-        self,
-        Counters, //
-    }, //
+    newcomer,
+    service::Services,
+    settings, //
 };
 use crate::{
     endpoint::{
@@ -58,10 +57,7 @@ use crate::{
         SvcXprt, //
     }, //
 };
-use core::{
-    mem,
-    net::SocketAddr, //
-};
+use core::net::SocketAddr;
 use kernel::{
     prelude::*,
     sync::{
@@ -75,6 +71,9 @@ use kernel::{
 
 /// How often, in milliseconds, a listener that has lost its device tries to find one.
 const RETRY_INTERVAL: u64 = 250;
+
+/// The requests that wait, newest first.
+type Pending = Fifo<Option<Arc<Endpoint<Connection>>>>;
 
 /// What handlers and the status file may look at.
 struct Status {
@@ -95,14 +94,13 @@ pub(super) struct Listener {
     #[pin]
     status: SpinLock<Status>,
     #[pin]
-    pending: Mutex<Fifo<Option<Arc<Endpoint<Connection>>>>>,
+    pending: Mutex<Pending>,
     #[pin]
     work: Work<Self>,
     xprt: Arc<SvcXprt>,
     net: Net,
     status_id: u64,
     pub(super) door: Arc<Door>,
-    pub(super) counters: Arc<Counters>,
     pub(super) hub: Arc<Hub>,
 }
 
@@ -110,7 +108,7 @@ impl Listener {
     pub(super) fn start(
         xprt: Arc<SvcXprt>,
         purpose: Purpose,
-        counters: Arc<Counters>,
+        services: Arc<Services>,
     ) -> Result<(Arc<Self>, SocketAddr)> {
         let Purpose {
             net,
@@ -118,7 +116,8 @@ impl Listener {
             max_call,
         } = purpose;
         let hub = Hub::get()?;
-        let (queue, door) = (hub.queue.clone(), Door::new(max_call, net.inode())?);
+        let (queue, door) = (hub.queue.clone(), Door::new(max_call, &net, &services)?);
+        let netns = net.inode();
         let status = Status {
             address,
             is_listening: false,
@@ -135,10 +134,10 @@ impl Listener {
             net,
             status_id: hub.new_id(),
             door,
-            counters,
             hub,
         });
-        let listener = Arc::pin_init(listener, GFP_KERNEL)?;
+        let listener =
+            Arc::pin_init(listener, GFP_KERNEL).inspect_err(|_| services.leave(netns))?;
         let listening = listener.listen(&mut listener.id.lock());
         let started =
             listening.and_then(|address| listener.hub.join(listener.clone()).map(|()| address));
@@ -150,6 +149,14 @@ impl Listener {
             ),
             // A kernel without IPv6 is asked for an IPv6 listener all the same.
             Err(EAFNOSUPPORT) => {}
+            // `rdma_cm` also says this if the port is taken, and either user has the wildcard address.
+            Err(EADDRNOTAVAIL) if listener.bind_any_port(address).is_ok() => {
+                log!(
+                    pr_err,
+                    "listener {address} cannot start: {}",
+                    Errno(EADDRINUSE)
+                )
+            }
             Err(ENODEV | EADDRNOTAVAIL) => log!(
                 pr_err,
                 "listener {address} cannot start: no RDMA device has that address"
@@ -174,29 +181,45 @@ impl Listener {
         self.hub.leave(&**self);
         self.status.lock().is_stopped = true;
         *self.id.lock() = None;
-        while let Some(endpoint) = self.next_pending() {
+        let mut pending = self.pending.lock();
+        while let Some(endpoint) = pending.pop_front().and_then(|mut node| node.take()) {
             endpoint.end(Reason::Closed);
         }
+        self.xprt.set_ready(false);
+        drop(pending);
+        self.door.services.leave(self.door.netns);
         // This ends any wait for a retry.
         Self::kick(self);
     }
 
-    pub(super) fn next_pending(&self) -> Option<Arc<Endpoint<Connection>>> {
-        let mut pending = self.pending.lock();
-        let next = pending.pop_front().and_then(|mut node| node.take());
-        self.xprt.set_ready(!pending.is_empty());
+    /// Sends for a server thread if a request can be accepted. Returns whether any must wait.
+    fn offer(&self, pending: &Pending) -> bool {
+        let has_room = self.door.service.has_room();
+        self.xprt.set_ready(has_room && !pending.is_empty());
+        !has_room && !pending.is_empty()
+    }
+
+    /// Takes the newest request. Of a long queue, the oldest are about to be given up by their
+    /// clients, and accepting those first would waste the work on them all.
+    pub(super) fn next_pending(self: &Arc<Self>) -> Option<Arc<Endpoint<Connection>>> {
+        let (mut pending, mut next) = (self.pending.lock(), None);
+        while next.is_none() && !pending.is_empty() && self.door.service.has_room() {
+            next = pending.pop_front().and_then(|mut node| node.take());
+            next = next.filter(|endpoint| !endpoint.has_ended());
+        }
+        if let Some(endpoint) = &next {
+            newcomer::start_counting(&endpoint.side);
+        }
+        if self.offer(&pending) {
+            Self::kick(self);
+        }
         next
     }
 
-    fn enqueue(&self, id: u64, request: Request<'_>) -> Result<(), Reason> {
+    fn enqueue(self: &Arc<Self>, id: u64, request: Request<'_>) -> Result<(), Reason> {
         let mut pending = self.pending.lock();
         // Requests that have been withdrawn do not count.
-        let mut earlier = mem::take(&mut *pending);
-        while let Some(node) = earlier.pop_front() {
-            if node.as_ref().is_some_and(|endpoint| !endpoint.has_ended()) {
-                pending.push_back(node);
-            }
-        }
+        pending.retain(|node| node.as_ref().is_some_and(|endpoint| !endpoint.has_ended()));
         if pending.len() >= settings::PENDING.get() {
             return Err(Reason::GaveUp(
                 "too many connections are waiting for an nfsd thread",
@@ -204,17 +227,22 @@ impl Listener {
         }
         let mut node = Node::new(None).map_err(Reason::verb("queueing the request"))?;
         *node = Some(accept::adopt(self, id, request)?);
-        pending.push_back(node);
-        self.xprt.set_ready(true);
+        pending.push_front(node);
+        if self.offer(&pending) {
+            Self::kick(self);
+        }
         Ok(())
     }
 
-    /// Whether the address that we are bound to is no longer on our port.
-    fn has_moved(self: &Arc<Self>, mut address: SocketAddr, ours: Port) -> bool {
+    fn bind_any_port(self: &Arc<Self>, mut address: SocketAddr) -> Result<CmId> {
         address.set_port(0);
-        let found = CmId::new(&self.net, self.clone())
-            .and_then(|id| id.bind(address).and_then(|()| id.port()));
-        match found {
+        let id = CmId::new(&self.net, self.clone())?;
+        id.bind(address).map(|()| id)
+    }
+
+    /// Whether the address that we are bound to is no longer on our port.
+    fn has_moved(self: &Arc<Self>, address: SocketAddr, ours: Port) -> bool {
+        match self.bind_any_port(address).and_then(|id| id.port()) {
             Ok(port) => (port.device, port.number) != (ours.device, ours.number),
             Err(error) => error != ENOMEM,
         }
@@ -226,8 +254,17 @@ impl Worker for Listener {
         &self.work
     }
 
-    /// Lets go of an id that is of no more use, and tries for a new one.
     fn run(this: &Arc<Self>) -> Option<u64> {
+        let retry = Self::keep_listening(this);
+        let is_holding_back = this.offer(&this.pending.lock());
+        is_holding_back.then_some(newcomer::TICK).or(retry)
+    }
+}
+
+impl Listener {
+    /// Lets go of an id that is of no more use, and tries for a new one. Returns the milliseconds
+    /// until the next try, if one is needed.
+    fn keep_listening(this: &Arc<Self>) -> Option<u64> {
         let mut id = this.id.lock();
         let mut status = this.status.lock();
         if status.is_stopped {
@@ -299,6 +336,10 @@ impl Member for Listener {
         ) {
             Self::kick(&self);
         }
+    }
+
+    fn netns(&self) -> u32 {
+        self.door.netns
     }
 
     fn report(&self, output: &Output<'_>) {

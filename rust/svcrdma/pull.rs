@@ -3,6 +3,7 @@
 //! Pulling a call's Read chunks into pages that a server thread will swap for its own.
 
 use super::{
+    budget::Share,
     connection::{
         is_backlogged,
         transfer_cut,
@@ -10,7 +11,8 @@ use super::{
         Session,
         BYTE_BUDGET, //
     },
-    receive::Call, //
+    receive::Call,
+    service::Event, //
 };
 use crate::{
     endpoint::{
@@ -52,48 +54,65 @@ use crate::{
 use core::mem;
 use kernel::prelude::*;
 
-/// A connection's pages for calls. Those in use and those kept for reuse share one budget.
-#[derive(Default)]
+/// A connection's pages for calls. Its share of the budget covers those kept for reuse too.
 pub(super) struct Sinks {
     spare: Fifo<Pages>,
     spare_bytes: usize,
-    used_bytes: usize,
     was_used: bool,
+    share: Share,
 }
 
 impl Sinks {
-    /// One call is always allowed, whatever its size.
-    fn has_room(&self, len: usize) -> bool {
-        self.used_bytes == 0 || self.used_bytes + len <= BYTE_BUDGET
-    }
-
-    fn take(&mut self, len: usize) -> Result<Node<Pages>> {
-        let mut sink = self
-            .spare
-            .pop_front()
-            .map_or_else(|| Node::new(Pages::default()), Ok)?;
-        self.spare_bytes -= sink.capacity();
-        sink.grow(len)?;
-        self.used_bytes += sink.capacity();
-        self.was_used = true;
-        Ok(sink)
-    }
-
-    pub(super) fn give_back(&mut self, sink: Option<Node<Pages>>) {
-        let Some(sink) = sink else {
-            return;
-        };
-        self.used_bytes -= sink.capacity();
-        if self.used_bytes + self.spare_bytes + sink.capacity() <= BYTE_BUDGET {
-            self.spare_bytes += sink.capacity();
-            self.spare.push_front(sink);
+    pub(super) fn new(share: Share) -> Self {
+        Self {
+            spare: Fifo::default(),
+            spare_bytes: 0,
+            was_used: false,
+            share,
         }
     }
 
-    /// Frees the spare pages if none was needed since the last time.
-    pub(super) fn trim(&mut self) {
-        if !mem::take(&mut self.was_used) {
-            (self.spare, self.spare_bytes) = (Fifo::default(), 0);
+    /// Returns `None` if the call must wait for its turn.
+    fn take(&mut self, len: usize) -> Result<Option<Node<Pages>>> {
+        // The connection's own limit allows one call of any size.
+        if self.share.used() > 0 && self.share.used() + len > BYTE_BUDGET {
+            return Ok(None);
+        }
+        self.was_used = true;
+        let mut sink = self.pop().map_or_else(|| Node::new(Pages::default()), Ok)?;
+        let size = sink.capacity().max(len.next_multiple_of(PAGE.get()));
+        let is_covered = self.share.take(size);
+        self.shed();
+        if !is_covered {
+            return Ok(None);
+        }
+        sink.grow(len).inspect_err(|_| self.share.give(size))?;
+        Ok(Some(sink))
+    }
+
+    fn pop(&mut self) -> Option<Node<Pages>> {
+        (self.spare.pop_front()).inspect(|sink| self.spare_bytes -= sink.capacity())
+    }
+
+    /// Frees the spare pages that the share no longer covers.
+    fn shed(&mut self) {
+        while self.spare_bytes > self.share.spare() && self.pop().is_some() {}
+    }
+
+    pub(super) fn give_back(&mut self, sink: Option<Node<Pages>>) {
+        if let Some(sink) = sink {
+            self.share.give(sink.capacity());
+            self.spare_bytes += sink.capacity();
+            self.spare.push_front(sink);
+            self.shed();
+        }
+    }
+
+    /// Frees the spare pages after a burst, or if none was needed since the last time.
+    pub(super) fn trim(&mut self, is_burst_over: bool) {
+        if !mem::take(&mut self.was_used) || is_burst_over || self.spare.is_empty() {
+            self.share.trim();
+            self.shed();
         }
     }
 }
@@ -104,13 +123,21 @@ pub(super) fn start(
     live: &mut Live<Connection>,
 ) -> Result<Flushed, Reason> {
     while let Some(mut call) = live.state.to_pull.pop_front() {
+        if call.state.layout == Layout::Inline {
+            live.state.ready.push_back(call);
+            continue;
+        }
         let (xid, len) = (call.state.xid, call.state.layout.sink_len());
-        if is_backlogged(live) || !live.state.sinks.has_room(len) {
+        let sink = match is_backlogged(live) {
+            true => None,
+            false => live.state.sinks.take(len).transpose(),
+        };
+        let Some(sink) = sink else {
             live.state.to_pull.push_front(call);
             break;
-        }
-        let chain = live.state.sinks.take(len).and_then(|sink| {
-            let Call { message, state } = &mut *call;
+        };
+        let chain = sink.and_then(|sink| {
+            let Call { message, state, .. } = &mut *call;
             let message = message.as_ref().ok_or(EINVAL)?;
             reads(
                 connection,
@@ -153,7 +180,7 @@ fn reads(
             Source::Local(bytes) => return sink.write(at, bytes),
             Source::Remote(segment) => segment,
         };
-        connection.counters.reads.increment();
+        connection.door.service.count(Event::Read);
         while segment.length > 0 {
             let (base, len) = (at, segment.len());
             let piece = segment.take(cut.first(Part { base, len }, PAGE));
@@ -187,12 +214,8 @@ pub(super) fn finished(connection: &Connection, session: &mut Session, call: Nod
 }
 
 /// Checks what could not be checked before the chunks were here.
-fn check(connection: &Connection, Call { message, state }: &Call) -> Result<(), Flaw> {
-    let word_at = |at| {
-        let mut word = [0; 4];
-        state.sink.as_ref()?.read(at, &mut word).ok()?;
-        Some(u32::from_be_bytes(word))
-    };
+fn check(connection: &Connection, Call { message, state, .. }: &Call) -> Result<(), Flaw> {
+    let word_at = |at| state.sink.as_ref()?.word_at(at);
     if let Layout::Flat { .. } = state.layout {
         header::check_xid(state.xid, word_at(0))?;
     }

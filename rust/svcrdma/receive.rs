@@ -2,10 +2,13 @@
 
 //! Sorting what arrives, and handing whole calls to server threads.
 
-use super::connection::{
-    is_congested,
-    Connection,
-    Session, //
+use super::{
+    connection::{
+        can_serve,
+        Connection,
+        Session, //
+    },
+    service::Event, //
 };
 use crate::{
     endpoint::{
@@ -34,6 +37,7 @@ use crate::{
             Refusal,
             BAD_PROCEDURE, //
         },
+        nfs,
         scatter::Items, //
     },
     sunrpc::{
@@ -55,6 +59,9 @@ pub(super) struct State {
     /// Where the inline part of the RPC message begins.
     start: usize,
     pub(super) has_chunks: bool,
+    /// The most that its reply can put in chunks, and how much of the budget it has for that.
+    pub(super) chunk_room: usize,
+    pub(super) promised: usize,
     pub(super) layout: Layout,
     pub(super) sink: Option<Node<Pages>>,
     pub(super) items: Items,
@@ -107,7 +114,7 @@ pub(super) fn message(
         live.queues.domain().id().confirm();
     }
     connection.traffic.received(bytes.len());
-    connection.counters.receives.increment();
+    connection.door.service.count(Event::Receive);
 
     let session = &mut live.state;
     trace::svcrdma_wc_recv(connection.id, bytes.len());
@@ -140,8 +147,20 @@ pub(super) fn message(
     }
     let layout = Gather::layout_of(&message, connection.door.max_call);
     session.was_inline = layout == Ok(Layout::Inline);
+    let offered = lists.writable().map(|segment| segment.len());
+    let chunk_room = offered
+        .fold(0, usize::saturating_add)
+        .min(connection.door.max_call);
+    // This must be the start of the call just as nfsd will see it.
+    let is_simple = nfs::has_one_result(match layout {
+        Ok(Layout::Inline) => message.inline(),
+        Ok(Layout::Split { position, .. }) => message.inline().get(..position).unwrap_or(&[]),
+        _ => &[],
+    });
+    let is_null_behind_others = !session.to_pull.is_empty() && nfs::is_null(message.inline());
     let state = State {
         xid,
+        chunk_room,
         has_chunks: !lists.is_empty(),
         start: bytes.len() - message.inline().len(),
         layout: layout.unwrap_or_default(),
@@ -157,8 +176,14 @@ pub(super) fn message(
         .pop_front()
         .ok_or(Reason::Verb("taking in a call", ENOMEM))?;
     (call.message, call.state) = (Some(buffer), state);
+    call.gap_reach = match is_simple {
+        true => 0,
+        false => chunk_room + session.agreed.send,
+    };
     session.grant.call_arrived();
     match layout {
+        // Our client takes the answer to a NULL call as a sign that nfsd has seen all earlier calls.
+        Ok(Layout::Inline) if is_null_behind_others => session.to_pull.push_back(call),
         Ok(Layout::Inline) => session.ready.push_back(call),
         Ok(_) => session.to_pull.push_back(call),
         Err(flaw) => connection.refuse(session, call, flaw),
@@ -166,17 +191,15 @@ pub(super) fn message(
     Ok(())
 }
 
-/// Gives a server thread the next call, if the client is taking its replies.
+/// Gives a server thread the next call, if there is room for its reply.
 pub(super) fn hand_over(endpoint: &Arc<Endpoint<Connection>>, thread: Incoming<'_, Buffer, State>) {
     let is_open = endpoint.with(|live| {
         if endpoint.side.summons.answer() && endpoint.poll(live)? {
             endpoint.poll_soon();
         }
-        let next = if is_congested(live) {
-            None
-        } else {
-            live.state.ready.pop_front()
-        };
+        let next = can_serve(live)
+            .then(|| live.state.ready.pop_front())
+            .flatten();
         if let Some(mut call) = next {
             let (start, layout, mut sink) =
                 (call.state.start, call.state.layout, call.state.sink.take());

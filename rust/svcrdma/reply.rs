@@ -13,6 +13,7 @@ use super::{
         Call,
         State, //
     },
+    service::Event,
     settings, //
 };
 use crate::{
@@ -118,7 +119,7 @@ fn submit(
     let (mut chain, queue) = (Chain::default(), live.queues.send());
     scatter.writes(|range, mut segment| -> Result {
         trace::svcrdma_encode_wseg(connection.id, fixed.xid, [segment]);
-        connection.counters.writes.increment();
+        connection.door.service.count(Event::Write);
         for piece in reply.shape().split(range, transfer_cut(queue)) {
             let place = segment.take(piece.len());
             let remote = Remote {
@@ -152,7 +153,7 @@ fn finish(
     chain.push(queue.ticket()?, op);
     if queue.backlog() > 0 {
         trace::svcrdma_sq_full(connection.id, xid, len);
-        connection.counters.delayed.increment();
+        connection.door.service.count(Event::Delay);
     }
     queue.submit(chain);
     trace::svcrdma_send_pullup(connection.id, xid, copied);

@@ -5,22 +5,21 @@
 use crate::{
     endpoint::hub::DEFAULT_INLINE,
     os::sysctl::{
-        Counter,
         Setting,
         Table, //
     }, //
 };
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
+use kernel::prelude::*;
+
+pub(super) const DIRECTORY: &CStr = c"sunrpc/svc_rdma";
 
 pub(super) static CREDITS: Setting = Setting::new(c"max_requests", 128, 4..=16384);
 pub(super) static INLINE: Setting = Setting::new(c"max_req_size", DEFAULT_INLINE, 4096..=65536);
-pub(super) static PENDING: Setting = Setting::new(c"max_pending_connections", 128, 1..=65536);
+pub(super) static PENDING: Setting = Setting::new(c"max_pending_connections", 4096, 1..=65536);
+pub(super) static MEMORY: Setting = Setting::new(c"max_memory_mb", 0, 0..=16_777_216);
 pub(super) static READ_REGIONS: Setting = Setting::new(c"read_regions", 32, 1..=1024);
 pub(super) static PROBE_INTERVAL: Setting =
-    Setting::new(c"probe_interval_ms", 10_000, 0..=3_600_000);
+    Setting::new(c"probe_interval_ms", 360_000, 0..=3_600_000);
 pub(super) static STALL_TIMEOUT: Setting =
     Setting::new(c"stall_timeout_ms", 30_000, 100..=3_600_000);
 pub(super) static TOS: Setting = Setting::new(c"tos", 0, 0..=255);
@@ -35,47 +34,16 @@ static RETIRED: [Setting; 6] = [
     Setting::new(c"rdma_stat_sq_prod", 0, 0..=0),
 ];
 
-/// Counts for all connections together.
-pub(super) struct Counters {
-    pub(super) receives: Arc<Counter>,
-    /// Segments, not work requests.
-    pub(super) reads: Arc<Counter>,
-    pub(super) writes: Arc<Counter>,
-    /// Replies that queued behind work for which the send queue had no room.
-    pub(super) delayed: Arc<Counter>,
-}
-
-impl Counters {
-    pub(super) fn new() -> Result<Arc<Self>> {
-        let counters = Self {
-            receives: Counter::new(c"rdma_stat_recv")?,
-            reads: Counter::new(c"rdma_stat_read")?,
-            writes: Counter::new(c"rdma_stat_write")?,
-            delayed: Counter::new(c"rdma_stat_sq_starve")?,
-        };
-        Ok(Arc::new(counters, GFP_KERNEL)?)
-    }
-}
-
-pub(super) fn register(counters: &Counters) -> Result<Table> {
+pub(super) fn register() -> Result<Table> {
     let current = [
         &CREDITS,
         &INLINE,
         &PENDING,
+        &MEMORY,
         &READ_REGIONS,
         &PROBE_INTERVAL,
         &STALL_TIMEOUT,
         &TOS,
     ];
-    let counters = [
-        &counters.receives,
-        &counters.reads,
-        &counters.writes,
-        &counters.delayed,
-    ];
-    Table::register(
-        c"sunrpc/svc_rdma",
-        Iterator::chain(current.into_iter(), &RETIRED),
-        &counters,
-    )
+    Table::settings(DIRECTORY, Iterator::chain(current.into_iter(), &RETIRED))
 }

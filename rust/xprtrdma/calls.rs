@@ -2,6 +2,7 @@
 
 //! The calls that hold a credit on one connection.
 
+use super::staging::Staging;
 use crate::{
     frwr::{
         Exposure,
@@ -39,30 +40,47 @@ pub(super) struct Reply {
 #[derive(Default)]
 pub(super) struct Call {
     xid: u32,
+    /// Counts up from 1 in the order of sending.
+    pub(super) order: u64,
     pub(super) exposure: Exposure<u32>,
+    pub(super) staging: Staging,
+    /// Whether the exposure has any of the RPC's own memory.
+    pub(super) is_direct: bool,
     /// Whether its Send reads the RPC's pages in place, and has yet to complete.
     pub(super) is_sending: bool,
     pub(super) reply: Option<Reply>,
-    is_abandoned: bool,
+    /// Whether it is the transport's own NULL call, for which no RPC ever waited.
+    pub(super) is_null: bool,
+    /// Whether an earlier connection carried it too, and whether the server may therefore discard it.
+    pub(super) is_resent: bool,
+    pub(super) may_be_discarded: bool,
+    /// Whether its reply only says that an earlier copy is in progress, and so is withheld.
+    pub(super) is_delayed: bool,
+    /// Whether its reply may be longer than the room that was offered, and more could be.
+    pub(super) may_need_room: bool,
+    /// How long its RPC waits for the reply, in milliseconds.
+    timeout: u64,
+    pub(super) abandoned_at: Option<u64>,
 }
 
 impl Call {
     pub(super) fn is_abandoned(&self) -> bool {
-        self.is_abandoned
+        self.abandoned_at.is_some()
     }
 
-    /// Whether neither the server nor the device can reach the RPC's memory.
+    /// Whether it has been abandoned for longer than its RPC would have waited.
+    pub(super) fn is_hopeless(&self, now: u64) -> bool {
+        (self.abandoned_at).is_some_and(|at| now.saturating_sub(at) >= self.timeout)
+    }
+
+    /// Whether an RPC waits for it, and the server may have no mind to answer.
+    pub(super) fn may_be_ignored(&self) -> bool {
+        (self.may_be_discarded && self.reply.is_none() || self.is_delayed) && !self.is_abandoned()
+    }
+
+    /// Whether neither the server nor the device can reach any of its memory.
     pub(super) fn is_fenced(&self) -> bool {
         !self.is_sending && self.exposure.is_fenced()
-    }
-}
-
-/// Room in [`Calls`] for one more. Rooms are used again, so that a call allocates nothing.
-pub(super) struct Room(Node<Call>);
-
-impl Room {
-    pub(super) fn exposure(&mut self) -> &mut Exposure<u32> {
-        &mut self.0.exposure
     }
 }
 
@@ -70,7 +88,9 @@ impl Room {
 pub(super) struct Calls {
     /// A power of two of them.
     buckets: KVVec<Fifo<Call>>,
+    /// Kept so that a call allocates nothing.
     spare: Fifo<Call>,
+    sent: u64,
     len: usize,
     abandoned: usize,
 }
@@ -86,6 +106,7 @@ impl Calls {
         Ok(Self {
             buckets,
             spare: Fifo::default(),
+            sent: 0,
             len: 0,
             abandoned: 0,
         })
@@ -106,16 +127,44 @@ impl Calls {
         self.abandoned
     }
 
-    pub(super) fn room(&mut self) -> Result<Room> {
-        let node = self.spare.pop_front();
-        Ok(Room(node.map_or_else(|| Node::new(Call::default()), Ok)?))
+    /// The exposure of the call that is to be added next.
+    pub(super) fn room(&mut self) -> Result<&mut Exposure<u32>> {
+        if self.spare.is_empty() {
+            self.spare.push_front(Node::new(Call::default())?);
+        }
+        Ok(&mut self.spare.iter_mut().next().ok_or(ENOMEM)?.exposure)
     }
 
-    /// Adds a call whose XID is not in use.
-    pub(super) fn insert(&mut self, Room(mut call): Room, xid: u32, is_sending: bool) {
-        (call.xid, call.is_sending, call.is_abandoned) = (xid, is_sending, false);
-        self.bucket(xid).push_front(call);
+    /// Takes the room out, to be filled while the connection is used for other things.
+    pub(super) fn take_room(&mut self) -> Result<Node<Call>> {
+        self.room()?;
+        self.spare.pop_front().ok_or(ENOMEM)
+    }
+
+    pub(super) fn put_room_back(&mut self, room: Node<Call>) {
+        self.spare.push_front(room);
+    }
+
+    /// Adds a call whose XID is not in use. This cannot fail if there is a [`Calls::room`].
+    pub(super) fn insert(&mut self, xid: u32, timeout: u64) -> Result<&mut Call> {
+        let mut call = self.take_room()?;
+        self.sent += 1;
+        *call = Call {
+            xid,
+            order: self.sent,
+            exposure: mem::take(&mut call.exposure),
+            timeout,
+            ..Call::default()
+        };
         self.len += 1;
+        let bucket = self.bucket(xid);
+        bucket.push_front(call);
+        bucket.iter_mut().next().ok_or(ENOMEM)
+    }
+
+    /// Frees the rooms that a burst has left.
+    pub(super) fn trim(&mut self) {
+        self.spare.shrink_to(1);
     }
 
     pub(super) fn get(&mut self, xid: u32) -> Option<&mut Call> {
@@ -129,25 +178,30 @@ impl Calls {
     }
 
     /// Marks a call as one that no RPC waits for.
-    pub(super) fn abandon(&mut self, xid: u32) -> Option<&mut Call> {
-        let is_new = !mem::replace(&mut self.get(xid)?.is_abandoned, true);
+    pub(super) fn abandon(&mut self, xid: u32, now: u64) -> Option<&mut Call> {
+        let is_new = self.get(xid)?.abandoned_at.replace(now).is_none();
         self.abandoned += usize::from(is_new);
         self.get(xid)
     }
 
-    /// Removes a call if it has both its reply and its fence, and returns the reply if it is wanted.
-    pub(super) fn take_settled(&mut self, xid: u32, regions: &mut Pool) -> Option<Reply> {
-        let is_settled = |call: &Call| call.xid == xid && call.reply.is_some() && call.is_fenced();
+    /// Removes a call if it has both its reply and its fence. Returns the reply, if it is wanted,
+    /// and the pages that the call had.
+    pub(super) fn take_settled(
+        &mut self,
+        xid: u32,
+        regions: &mut Pool,
+    ) -> Option<(Option<Reply>, Staging)> {
+        let is_settled = |call: &Call| {
+            call.xid == xid && call.reply.is_some() && call.is_fenced() && !call.may_be_ignored()
+        };
         let mut call = self.bucket(xid).rotate_out(is_settled)?;
         call.exposure.release(regions);
-        if call.is_abandoned {
-            call.reply = None;
-            self.abandoned -= 1;
-        }
-        let reply = call.reply.take();
+        let reply = call.reply.take().filter(|_| !call.is_abandoned());
+        let staging = mem::take(&mut call.staging);
+        self.abandoned -= usize::from(call.is_abandoned());
         self.len -= 1;
         self.spare.push_front(call);
-        reply
+        Some((reply, staging))
     }
 }
 
@@ -160,18 +214,19 @@ mod tests {
         let mut calls = Calls::new(3)?;
         let [plain, sending, killed, absent] = [1, 5, 9, 13].map(u32::from_be);
         for xid in [plain, sending, killed] {
-            let room = calls.room()?;
-            calls.insert(room, xid, xid == sending);
+            calls.insert(xid, 60)?.is_sending = xid == sending;
         }
         assert_eq!(calls.bucket(absent).len(), 3);
         assert!(calls.get(absent).is_none());
-        assert!(calls.abandon(killed).is_some() && calls.abandon(killed).is_some());
+        assert!(calls.abandon(killed, 0).is_some() && calls.abandon(killed, 0).is_some());
         assert!(calls.take_settled(plain, &mut Pool::new(0, 1)).is_none());
         assert_eq!((calls.len(), calls.abandoned()), (3, 1));
         for xid in [plain, sending, killed] {
             let call = calls.get(xid).ok_or(ENOENT)?;
             assert_eq!(call.is_sending, xid == sending);
-            assert_eq!(call.is_abandoned, xid == killed);
+            assert_eq!(call.is_abandoned(), xid == killed);
+            assert!(!call.is_hopeless(59));
+            assert_eq!(call.is_hopeless(60), xid == killed);
         }
         Ok(())
     }

@@ -10,7 +10,12 @@ use super::{
         Phase, //
     },
     receive,
+    resend::{
+        self,
+        Resends, //
+    },
     settings,
+    staging,
     Client, //
 };
 use crate::{
@@ -23,7 +28,10 @@ use crate::{
         Reason,
         Side, //
     },
-    frwr::Pool,
+    frwr::{
+        tickets_for,
+        Pool, //
+    },
     ib::{
         Flushed,
         Received,
@@ -35,15 +43,17 @@ use crate::{
         trace, //
     },
     proto::{
+        burst::Burst,
         call::Terms,
         chunk::Flaw,
         offer::Offer,
         retry::Outcome,
         shape::Cut, //
-    },
-    sunrpc::client::Attempt, //
+    }, //
 };
+use core::net::SocketAddr;
 use kernel::{
+    page::PAGE_SIZE,
     prelude::*,
     sync::{
         atomic::{
@@ -57,15 +67,18 @@ use kernel::{
 /// Receives beyond one for each call: for callbacks, and for messages that nobody asked for.
 pub(super) const SLACK: usize = callback::CREDITS as usize + 4;
 
+/// The pages that NFS's largest payload touches when it is not aligned.
+pub(super) const PAYLOAD_PAGES: usize = (1 << 20) / PAGE_SIZE + 1;
+
 /// The owner looks at a busy connection at least this often, in milliseconds.
 const TICK: u64 = 1000;
 
-/// How long, in milliseconds, a killed task may have to wait on a send queue that does not move.
+/// How long, in milliseconds, a cancelled task may have to wait on a send queue that does not move.
 const FENCE_TIMEOUT: u64 = 5000;
 
 pub(super) struct Connection {
     pub(super) client: Arc<Client>,
-    pub(super) attempt: Attempt,
+    pub(super) peer: SocketAddr,
     /// Tells this connection from the client's others.
     pub(super) serial: u64,
     /// Whether there has been a reply, which is what proves that a connection works.
@@ -73,10 +86,10 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(client: Arc<Client>, attempt: Attempt, serial: u64) -> Self {
+    pub(super) fn new(client: Arc<Client>, peer: SocketAddr, serial: u64) -> Self {
         Self {
             client,
-            attempt,
+            peer,
             serial,
             has_worked: AtomicFlag::new(false),
         }
@@ -91,11 +104,7 @@ impl Connection {
 
     pub(super) fn log_failure(&self, xid: u32, Flaw(why): Flaw) {
         if os::may_log() {
-            log!(
-                pr_warn,
-                "call {xid:#010x} to {} failed: {why}",
-                self.attempt.peer
-            );
+            log!(pr_warn, "call {xid:#010x} to {} failed: {why}", self.peer);
         }
     }
 }
@@ -103,14 +112,19 @@ impl Connection {
 pub(super) struct Session {
     pub(super) calls: Calls,
     pub(super) regions: Pool,
+    pub(super) staging: staging::Pool,
+    pub(super) resends: Resends,
+    burst: Burst,
     pub(super) terms: Terms,
     /// The credits that we ask for, and those that we may use.
     pub(super) requested: usize,
     pub(super) window: usize,
+    /// While memory is short, the calls that there is enough for.
+    pub(super) affordable: usize,
     pub(super) slack: usize,
     /// Whether sunrpc waits to be told that it can send.
     pub(super) is_blocked: bool,
-    /// Whether the owner sleeps until it is woken.
+    /// Whether the owner must be woken for a new call.
     pub(super) is_dormant: bool,
 }
 
@@ -119,6 +133,9 @@ impl Session {
         Ok(Self {
             calls: Calls::new(requested)?,
             regions: Pool::new(id, cut.pages),
+            staging: staging::Pool::default(),
+            resends: Resends::default(),
+            burst: Burst::default(),
             terms: Terms {
                 agreed: Offer::DEFAULT,
                 cut,
@@ -127,6 +144,7 @@ impl Session {
             requested,
             // There is one credit until the first reply.
             window: 1,
+            affordable: usize::MAX,
             slack,
             is_blocked: false,
             is_dormant: false,
@@ -140,16 +158,57 @@ pub(super) fn is_clogged(live: &mut Live<Connection>) -> bool {
 }
 
 pub(super) fn has_room(live: &mut Live<Connection>) -> bool {
-    live.state.calls.len() < live.state.window && !is_clogged(live)
+    let session = &live.state;
+    session.calls.len() < session.window.min(session.affordable)
+        && !session.resends.is_draining()
+        && !is_clogged(live)
 }
 
-/// Fences the memory of an RPC that has ended. Its call keeps a credit until it is answered.
+/// The regions of the largest WRITE, whose head and tail may need one each.
+fn reserved_regions(session: &Session) -> usize {
+    PAYLOAD_PAGES.div_ceil(session.terms.cut.pages.max(1)) + 2
+}
+
+/// Sets aside all that one call takes, so that writeback can go on when memory has run out.
+///
+/// What cannot be had now is allocated when a call needs it, and then stays.
+pub(super) fn fill_reserve(connection: &Connection, live: &mut Live<Connection>) {
+    let (count, before) = (reserved_regions(&live.state), live.state.regions.count());
+    let Session { calls, regions, .. } = &mut live.state;
+    let _ = (calls.room()).and_then(|room| room.reserve(regions, &mut live.queues, count));
+    let _ = live.queues.send().buffer();
+    (connection.client.statistics).count_regions(before, live.state.regions.count());
+}
+
+/// Gives back the memory that the pools no longer need.
+fn trim(connection: &Connection, live: &mut Live<Connection>, now: u64) {
+    let Some(is_burst_over) = live.state.burst.review(now) else {
+        return;
+    };
+    live.state.staging.trim(is_burst_over);
+    if is_burst_over {
+        let (count, before) = (reserved_regions(&live.state), live.state.regions.count());
+        live.state.regions.trim(count);
+        live.state.calls.trim();
+        live.queues.trim(tickets_for(count));
+        connection.client.xprt.trim_buffers();
+        (connection.client.statistics).count_regions(before, live.state.regions.count());
+        fill_reserve(connection, live);
+    }
+}
+
+/// Notes that an RPC has ended, and fences any of its own memory that the server can reach.
+///
+/// Its call keeps a credit until it is answered.
 pub(super) fn abandon(endpoint: &Arc<Endpoint<Connection>>, xid: u32) {
     endpoint.with(|live| {
-        if let Some(call) = live.state.calls.abandon(xid) {
-            trace::xprtrdma_mrs_zap(live.id, xid, 0);
-            let count = call.exposure.fence(live.queues.send(), xid);
-            endpoint.side.client.statistics.local_invalidates.add(count);
+        if let Some(call) = live.state.calls.abandon(xid, os::now()) {
+            if call.is_direct {
+                trace::xprtrdma_mrs_zap(live.id, xid, 0);
+                let count = call.exposure.fence(live.queues.send(), xid);
+                endpoint.side.client.statistics.local_invalidates.add(count);
+            }
+            receive::settle(&endpoint.side, &mut live.state, xid);
         }
         Ok(())
     });
@@ -164,23 +223,37 @@ pub(super) fn watch(
     let interval = settings::PROBE_INTERVAL.get() as u64;
     let receives = endpoint.side.client.statistics.traffic.receives.get();
     endpoint.with(|live| {
-        let (calls, queue) = (&mut live.state.calls, live.queues.send());
-        let is_waiting = calls.len() > calls.abandoned();
-        let is_fencing =
-            calls.abandoned() > 0 && calls.any(|call| call.is_abandoned() && !call.is_fenced());
+        let resend = resend::watch(&endpoint.side, live, now)?;
+        trim(&endpoint.side, live, now);
+
+        let (session, queue) = (&mut live.state, live.queues.send());
+        session.affordable = usize::MAX;
+        let (abandoned, calls) = (session.calls.abandoned(), &mut session.calls);
+        // Only a new connection brings back the credit of a call that is never answered.
+        if session.is_blocked
+            && abandoned * 2 > session.window
+            && calls.any(|call| call.is_hopeless(now))
+        {
+            return Err(Reason::GaveUp(
+                "killed calls that were never answered hold most of the credits",
+            ));
+        }
+        let is_waiting = calls.len() > abandoned || session.is_blocked;
+        let is_fencing = abandoned > 0
+            && calls.any(|call| call.is_abandoned() && call.is_direct && !call.is_fenced());
         if liveness.stalled_for(queue, now) >= FENCE_TIMEOUT && is_fencing {
             return Err(Reason::GaveUp(
                 "the send queue is stuck, and a killed call's memory had to be fenced",
             ));
         }
         liveness.probe(queue, is_waiting.then_some(receives), interval, now);
-        live.state.is_dormant = !is_waiting && !is_fencing;
-        let tick = if interval == 0 {
-            TICK
-        } else {
-            interval.min(TICK)
+        session.is_dormant = !is_waiting && !is_fencing;
+        let tick = match (session.is_dormant, interval) {
+            (true, _) => session.burst.is_pending().then_some(Burst::PERIOD),
+            (false, 0) => Some(TICK),
+            (false, _) => Some(interval.min(TICK)),
         };
-        Ok((!live.state.is_dormant).then_some(tick))
+        Ok([tick, resend].into_iter().flatten().min())
     })?
 }
 
@@ -230,22 +303,12 @@ impl Side for Connection {
 
     fn notify(this: &Arc<Endpoint<Self>>, live: &mut Live<Self>) -> Result<(), Reason> {
         let client = &this.side.client;
-        client
-            .statistics
-            .traffic
-            .in_flight
-            .set(live.state.calls.len());
-        if !live.state.is_blocked {
-            return Ok(());
-        }
-        if has_room(live) {
-            live.state.is_blocked = false;
+        let in_flight = live.state.calls.len();
+        client.statistics.traffic.in_flight.set(in_flight);
+        live.state.burst.note(in_flight);
+        if live.state.is_blocked && has_room(live) {
+            (live.state.is_blocked, live.state.affordable) = (false, usize::MAX);
             client.xprt.unblock();
-        } else if live.state.calls.abandoned() * 2 > live.state.window {
-            // Only a new connection brings back the credit of a call that is never answered.
-            return Err(Reason::GaveUp(
-                "killed calls that were never answered hold most of the credits",
-            ));
         }
         Ok(())
     }
@@ -257,12 +320,15 @@ impl Side for Connection {
             .unwrap_or(reason);
         let outcome = match this.progress() {
             Progress::Established(_) if this.side.has_worked.load(Relaxed) => Outcome::Lost,
+            Progress::Established(_) if matches!(reason, Reason::IGNORED | Reason::NO_ROOM) => {
+                Outcome::Lost
+            }
             Progress::Established(_) => Outcome::Stillborn,
             _ => Outcome::Failed,
         };
         let (id, peer, was_up) = (
             this.side.id(),
-            this.side.attempt.peer,
+            this.side.peer,
             matches!(phase, Phase::Up(_)),
         );
         match reason {

@@ -7,6 +7,7 @@ use super::{
         self,
         Connection,
         Session,
+        PAYLOAD_PAGES,
         SLACK, //
     },
     settings, //
@@ -35,17 +36,14 @@ use crate::{
     },
     proto::{
         offer::Offer,
+        outage::Outage,
         shape::Cut, //
     }, //
 };
 use kernel::{
-    page::PAGE_SIZE,
     prelude::*,
     sync::Arc, //
 };
-
-/// The pages that NFS's largest payload touches when it is not aligned.
-const PAYLOAD_PAGES: usize = (1 << 20) / PAGE_SIZE + 1;
 
 /// With regions this large, no call has more than the 16 segments that every server takes.
 const MIN_REGION_PAGES: usize = 20;
@@ -152,7 +150,7 @@ fn resolve_address(endpoint: &Dialer, timeout: u64) -> Result<Step, Reason> {
     let id = id.map_err(Reason::verb("creating a connection id"))?;
     endpoint.keep_id(id.clone());
     id.set_service_type(settings::TOS.get());
-    id.resolve_address(endpoint.side.attempt.peer, timeout)
+    id.resolve_address(endpoint.side.peer, timeout)
         .map_err(Reason::connecting)?;
     Ok(Step::Address)
 }
@@ -192,7 +190,7 @@ fn connect(endpoint: &Dialer) -> Result<Step, Reason> {
     let ours = Offer::new(
         settings::INLINE_SEND.get(),
         settings::INLINE_RECEIVE.get(),
-        true,
+        limits.checks_invalidations,
     );
     let wanted = Capacity {
         send_depth: SEND_DEPTH,
@@ -226,9 +224,10 @@ fn established(endpoint: &Dialer, ours: Offer, theirs: Option<Offer>) -> Result<
         live.state.terms.agreed = agreed;
         live.state.terms.room_for_pad = theirs.is_none();
         live.state.is_dormant = true;
+        connection::fill_reserve(&endpoint.side, live);
         Ok(())
     });
-    let (id, peer) = (client.id, endpoint.side.attempt.peer);
+    let (id, peer) = (client.id, endpoint.side.peer);
     trace::xprtrdma_inline_thresh(
         id,
         peer,
@@ -241,6 +240,7 @@ fn established(endpoint: &Dialer, ours: Offer, theirs: Option<Offer>) -> Result<
     );
     client.statistics.traffic.connected(&agreed);
     client.statistics.traffic.credits.set(1);
+    client.link.lock().outage = Outage::default();
     client.xprt.connected();
     Ok(())
 }

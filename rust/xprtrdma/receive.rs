@@ -8,7 +8,8 @@ use super::{
     connection::{
         Connection,
         Session, //
-    }, //
+    },
+    staging::Staging, //
 };
 use crate::{
     endpoint::{
@@ -30,7 +31,8 @@ use crate::{
             Direction,
             Message,
             Refusal, //
-        }, //
+        },
+        nfs, //
     },
     sunrpc::Awaiting, //
 };
@@ -60,8 +62,8 @@ pub(super) fn message(
     });
     // The key is invalid whatever becomes of the message.
     if let Some(proof) = invalidated {
-        client.statistics.remote_invalidates.add(1);
-        remote_invalidation(live, reply.map(|reply| reply.xid), proof)?;
+        let is_fenced = remote_invalidation(live, reply.map(|reply| reply.xid), proof)?;
+        client.statistics.remote_invalidates.add(is_fenced.into());
     }
     if let Some(callback) = callback {
         return callback::received(connection, live, &callback);
@@ -104,6 +106,25 @@ pub(super) fn message(
         Body::Malformed(flaw) => Err(flaw),
         _ => Err(ERR_VERS),
     };
+    // The call changes nothing, so it can be sent again. That takes a new connection.
+    if call.may_need_room
+        && !call.is_abandoned()
+        && placed == Err(ERR_CHUNK)
+        && client.offer_more_room()
+    {
+        return Err(Reason::NO_ROOM);
+    }
+    session.resends.answered(call);
+    // The NFS client would wait for 15 s before it asks again.
+    if call.is_resent && placed == Ok(Placed::Inline) && nfs::is_still_in_progress(reply.inline()) {
+        (call.is_delayed, session.resends.is_active) = (true, true);
+        if let Some(endpoint) = client.endpoint() {
+            endpoint.wake();
+        }
+    }
+    if !call.is_null {
+        connection.note_reply();
+    }
     if call.is_sending {
         client.statistics.early_replies.add(1);
     }
@@ -124,46 +145,54 @@ pub(super) fn message(
         traffic.credits.set(window);
         client.xprt.show_window(window);
     }
-    connection.note_reply();
     settle(connection, session, xid);
     Ok(())
 }
 
-/// Acts on a key that came with the reply to `xid`, or with some other message.
+/// Acts on a key that came with the reply to `xid`, or with some other message, and says whether
+/// that fenced a region.
 fn remote_invalidation(
     live: &mut Live<Connection>,
     xid: Option<u32>,
     proof: Invalidated,
-) -> Result<(), Reason> {
+) -> Result<bool, Reason> {
     let (calls, key) = (&mut live.state.calls, proof.key());
     if let Some(call) = xid
         .and_then(|xid| calls.get(xid))
         .filter(|call| call.exposure.has_key(key))
     {
-        call.exposure.invalidated(proof, live.queues.send());
-    } else if calls.any(|call| call.exposure.is_exposed_to(key)) {
+        return Ok(call.exposure.invalidated(proof, live.queues.send()));
+    }
+    if calls.any(|call| call.exposure.is_exposed_to(key)) {
         return Err(Reason::GaveUp(
             "the server invalidated the memory of a call that it was not answering",
         ));
     }
-    Ok(())
+    Ok(false)
 }
 
 /// Completes a call's RPC, if the reply is here and the server can no longer reach its memory.
 pub(super) fn settle(connection: &Connection, session: &mut Session, xid: u32) {
-    if let Some(reply) = session.calls.take_settled(xid, &mut session.regions) {
+    let Some((reply, staging)) = session.calls.take_settled(xid, &mut session.regions) else {
+        return;
+    };
+    if let Some(reply) = reply {
         if let Some(rpc) = connection.client.xprt.find(xid) {
-            deliver(connection, xid, &reply, rpc);
+            deliver(connection, xid, &reply, &staging, rpc);
         }
     }
+    session.staging.give_back(staging);
 }
 
-fn deliver(connection: &Connection, xid: u32, reply: &Reply, rpc: Awaiting<'_>) {
+fn deliver(connection: &Connection, xid: u32, reply: &Reply, staging: &Staging, rpc: Awaiting<'_>) {
     let (id, statistics) = (connection.client.id, &connection.client.statistics);
     let inline = &reply.message.as_ref()[reply.start..];
     let checked = reply.placed.and_then(|placed| {
         if let Placed::Whole(len) = placed {
-            let first = rpc.buffer().ok().and_then(|buffer| buffer.word_at(0));
+            let first = match &staging.reply {
+                Some(pages) => pages.word_at(0),
+                None => rpc.first_word(),
+            };
             header::check_xid(xid, first.filter(|_| len >= 4))?;
         }
         Ok(placed)
@@ -180,7 +209,10 @@ fn deliver(connection: &Connection, xid: u32, reply: &Reply, rpc: Awaiting<'_>) 
     match checked {
         Ok(Placed::Inline) => rpc.complete(inline),
         Ok(Placed::Data(len)) => rpc.complete_around(len, inline),
-        Ok(Placed::Whole(len)) => rpc.complete_in_place(len),
+        Ok(Placed::Whole(len)) => match &staging.reply {
+            Some(pages) => rpc.complete_from(pages, len),
+            None => rpc.complete_in_place(len),
+        },
         Err(flaw) => {
             statistics.traffic.bad_messages.add(1);
             match flaw {

@@ -46,9 +46,5 @@ pub(super) fn register() -> Result<Table> {
         &PROBE_INTERVAL,
         &TOS,
     ];
-    Table::register(
-        c"sunrpc",
-        Iterator::chain(current.into_iter(), &RETIRED),
-        &[],
-    )
+    Table::settings(c"sunrpc", Iterator::chain(current.into_iter(), &RETIRED))
 }

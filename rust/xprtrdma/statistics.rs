@@ -30,8 +30,8 @@ pub(super) struct Statistics {
     pub(super) long_calls: Tally,
     /// Replies that waited for their call's Send to complete.
     pub(super) early_replies: Tally,
-    pub(super) regions_made: Tally,
-    pub(super) regions: Tally,
+    regions_made: Tally,
+    regions: Tally,
     registrations: Tally,
     pub(super) local_invalidates: Tally,
     pub(super) remote_invalidates: Tally,
@@ -46,6 +46,14 @@ impl Statistics {
             Role::Reply => self.reply_segments.add(1),
         }
         self.bytes_offered.add(bytes);
+    }
+
+    /// Notes that the connection's regions went from `before` to `after`.
+    pub(super) fn count_regions(&self, before: usize, after: usize) {
+        if before != after {
+            self.regions_made.add(after.saturating_sub(before));
+            self.regions.set(after);
+        }
     }
 
     pub(super) fn disconnected(&self) {

@@ -3,9 +3,9 @@
 //! The `rpc_xprt_ops` that call a [`Transport`].
 
 use super::{
-    Attempt,
     Purpose,
-    Transport, //
+    Transport,
+    Waiter, //
 };
 use crate::{
     os::{
@@ -20,7 +20,10 @@ use crate::{
     sunrpc::{
         callback::Callback,
         names,
-        request::Buffers,
+        request::{
+            fill_sparse_pages,
+            Buffers, //
+        },
         xprt::Raw,
         Outgoing,
         Xprt, //
@@ -36,7 +39,8 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     str::CString,
-    sync::Arc, //
+    sync::Arc,
+    time::Delta, //
 };
 
 /// The trampolines. Each requires that sunrpc calls it, for a transport that `setup` made.
@@ -58,7 +62,7 @@ impl<T: Transport> Ops<T> {
     const TABLE: bindings::rpc_xprt_ops = bindings::rpc_xprt_ops {
         set_buffer_size: None,
         reserve_xprt: Some(bindings::xprt_reserve_xprt),
-        release_xprt: Some(bindings::xprt_release_xprt),
+        release_xprt: Some(Self::release_xprt),
         alloc_slot: Some(bindings::xprt_alloc_slot),
         free_slot: Some(bindings::xprt_free_slot),
         rpcbind: Some(bindings::rpcb_getport_async),
@@ -71,7 +75,7 @@ impl<T: Transport> Ops<T> {
         prepare_request: Some(Self::prepare_request),
         send_request: Some(Self::send_request),
         abort_send_request: None,
-        wait_for_reply_request: Some(bindings::xprt_wait_for_reply_request_def),
+        wait_for_reply_request: Some(Self::wait_for_reply),
         timer: Some(Self::timer),
         release_request: None,
         close: Some(Self::close),
@@ -178,20 +182,61 @@ impl<T: Transport> Ops<T> {
         }
     }
 
-    unsafe extern "C" fn connect(xprt: *mut bindings::rpc_xprt, task: *mut bindings::rpc_task) {
-        // SAFETY: The task is running us, and its send lock keeps sysfs from the address.
+    /// sysfs and `xprt_destroy` sleep on the bit of the send lock, and sunrpc wakes them only after
+    /// a close, or a connect that used `xprt_lock_connect`.
+    unsafe extern "C" fn release_xprt(
+        xprt: *mut bindings::rpc_xprt,
+        task: *mut bindings::rpc_task,
+    ) {
+        // SAFETY: These are this call's arguments. The caller holds `transport_lock`, which
+        // `xprt_destroy` takes before it lets the transport go.
+        unsafe {
+            let was_held = (*xprt).snd_task == task;
+            bindings::xprt_release_xprt(xprt, task);
+            if was_held {
+                bindings::rpcrdma_wake_up_bit(bindings::XPRT_LOCKED, &raw mut (*xprt).state);
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The task is running us, and holds the send lock of `xprt`.
+    unsafe fn waiter(
+        xprt: *mut bindings::rpc_xprt,
+        task: *mut bindings::rpc_task,
+    ) -> Result<Waiter> {
+        // SAFETY: The lock keeps sysfs from the address, and the task holds a count of its client.
         unsafe {
             let has = |flag: u32| u32::from((*task).tk_flags) & flag != 0;
-            let Ok(peer) = read_address(&raw const (*xprt).addr) else {
-                return Self::handle(xprt).connect_failed(EHOSTUNREACH);
+            let timeout = match (*task).tk_client.is_null() {
+                true => Self::TIMEOUT,
+                false => *(*(*task).tk_client).cl_timeout,
             };
-            let attempt = Attempt {
-                peer,
-                // After a refusal, a transport that was bound through rpcbind asks it again.
-                wants_cause: has(bindings::RPC_TASK_SOFTCONN) || (*xprt).stat.bind_count > 0,
+            Ok(Waiter {
+                peer: read_address(&raw const (*xprt).addr).map_err(|_| EHOSTUNREACH)?,
+                started: Delta::from_nanos((*task).tk_start).as_millis() as u64,
+                timeout: os::jiffies_to_millis(timeout.to_initval)
+                    .saturating_mul(u64::from(timeout.to_retries) + 1),
+                wants_cause: has(bindings::RPC_TASK_SOFTCONN),
                 needs_route: has(bindings::RPC_TASK_NETUNREACH_FATAL),
-            };
-            T::connect(&Self::transport(xprt), attempt);
+            })
+        }
+    }
+
+    /// While `XPRT_CONNECTING` is set, the next task goes to sleep holding the send lock, and the
+    /// rest queue behind it. So it never stays set: each task comes here, waits on `pending` without
+    /// the lock, and can be given an error by its own flags.
+    unsafe extern "C" fn connect(xprt: *mut bindings::rpc_xprt, task: *mut bindings::rpc_task) {
+        // SAFETY: The task is running us, holds the send lock, and has been put on `pending`.
+        unsafe {
+            Self::handle(xprt).state().clear(bindings::XPRT_CONNECTING);
+            let waiter = Self::waiter(xprt, task);
+            if let Err(error) = waiter.and_then(|waiter| T::connect(&Self::transport(xprt), waiter))
+            {
+                bindings::rpc_wake_up_queued_task(&raw mut (*xprt).pending, task);
+                (*task).tk_status = error.to_errno();
+            }
         }
     }
 
@@ -245,13 +290,16 @@ impl<T: Transport> Ops<T> {
     /// Sends a callback's reply, which must not queue behind calls that wait for credits.
     ///
     /// The error keeps the request off the transmit queue, so its task takes it as sent.
+    ///
+    /// Any other request gets its pages here, where a lack of memory holds up only its own task.
     unsafe extern "C" fn prepare_request(
         request: *mut bindings::rpc_rqst,
         raw: *mut bindings::xdr_buf,
     ) -> c_int {
         // SAFETY: These are this call's arguments.
         let Some((xid, token, reply)) = (unsafe { Callback::reply(request, raw) }) else {
-            return 0;
+            // SAFETY: As above.
+            return from_result(|| unsafe { fill_sparse_pages(raw) }.map(|()| 0));
         };
         // SAFETY: The request holds a count of its transport.
         unsafe { Self::transport((*request).rq_xprt) }.answer_callback(xid, token, &reply);
@@ -261,12 +309,41 @@ impl<T: Transport> Ops<T> {
     unsafe extern "C" fn send_request(request: *mut bindings::rpc_rqst) -> c_int {
         // SAFETY: The request is pinned, and is not a callback's, which `prepare_request` takes.
         from_result(|| unsafe {
-            let call = Outgoing::new(request)?;
+            let call = Outgoing::new(request);
             (*request).rq_xtime = bindings::rpcrdma_ktime_get();
             Self::transport((*request).rq_xprt).send(&call)?;
             (*request).rq_xmit_bytes_sent += (*request).rq_snd_buf.len as usize;
             Ok(0)
         })
+    }
+
+    /// `xprt_autoclose` marks the connection as gone before it calls `close`, so a task can be sent
+    /// to encode its call again while the peer still reaches the buffer. Waiting in `close` would
+    /// be too late for that, so the task itself waits, as the first thing when it wakes.
+    unsafe extern "C" fn wait_for_reply(task: *mut bindings::rpc_task) {
+        // SAFETY: The task has a request with our buffers, and is running us, so nothing looks at
+        // its callback before we return.
+        unsafe {
+            bindings::xprt_wait_for_reply_request_def(task);
+            let request = (*task).tk_rqstp;
+            if Buffers::lender(request).is_lent() {
+                *Buffers::on_wake(request) = (*task).tk_callback.replace(Self::woken);
+            }
+        }
+    }
+
+    unsafe extern "C" fn woken(task: *mut bindings::rpc_task) {
+        // SAFETY: The task still has the request that `wait_for_reply` saw, and is running us.
+        unsafe {
+            let request = (*task).tk_rqstp;
+            if let Some(callback) = (*Buffers::on_wake(request)).take() {
+                callback(task);
+            }
+            if (*task).tk_status == ENOTCONN.to_errno() && Buffers::lender(request).is_lent() {
+                Self::transport((*request).rq_xprt).close();
+                Buffers::lender(request).wait();
+            }
+        }
     }
 
     unsafe extern "C" fn timer(xprt: *mut bindings::rpc_xprt, task: *mut bindings::rpc_task) {

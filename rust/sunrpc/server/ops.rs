@@ -3,6 +3,7 @@
 //! The `svc_xprt_ops` that call a [`Server`].
 
 use super::{
+    reply_pages,
     Accepted,
     Purpose,
     Server, //
@@ -33,7 +34,6 @@ use core::{
     ptr, //
 };
 use kernel::{
-    page::PAGE_SIZE,
     prelude::*,
     str::CString,
     sync::Arc, //
@@ -190,9 +190,10 @@ impl<S: Server> Ops<S> {
             (*thread).rq_xprt_ctxt = ptr::null_mut();
             S::receive(&Self::owner(xprt), Incoming::new(thread));
             bindings::svc_xprt_received(xprt);
-            if (*thread).rq_xprt_ctxt.is_null() {
+            let Some(call) = Self::call(thread) else {
                 return 0;
-            }
+            };
+            reply_pages::clear(thread, call.gap_reach);
             // There are no privileged ports to check, and the reply cache wants some protocol.
             let flags = Flags::at(&raw mut (*thread).rq_flags);
             flags.set(bindings::RQ_SECURE);
@@ -230,59 +231,23 @@ impl<S: Server> Ops<S> {
         unsafe {
             let Some(Call {
                 message: Some(message),
+                gap_reach,
                 state,
             }) = Self::call(thread)
             else {
                 return EINVAL.to_errno();
             };
-            let reply = XdrBuf::new(&raw const (*thread).rq_res, None, true);
-            S::reply(
-                &Self::owner((*thread).rq_xprt),
-                message.as_ref(),
-                state,
-                &reply,
-            );
-            Self::settle_pages(thread);
+            let xprt = (*thread).rq_xprt;
+            if reply_pages::may_show_stale_bytes(thread, *gap_reach) {
+                // That is how a client learns that it must ask again (RFC 8166, 4.5.4).
+                (*xprt.cast::<SvcXprt>()).close();
+            } else {
+                let reply = XdrBuf::new(&raw const (*thread).rq_res, None, true);
+                S::reply(&Self::owner(xprt), message.as_ref(), state, &reply);
+            }
+            reply_pages::give_up(thread, *gap_reach);
         }
         0
-    }
-
-    /// Has sunrpc replace the reply pages that may be leased: those before `rq_next_page`.
-    unsafe fn settle_pages(thread: *mut bindings::svc_rqst) {
-        // SAFETY: The thread is ours, and is done with its reply. Every entry of its array that
-        // is not null has a reference, which sunrpc drops and replaces if it is in that range.
-        // So has every entry of its batch, which came from the array.
-        unsafe {
-            let (first, reply) = ((*thread).rq_respages, &(*thread).rq_res);
-            let mut next = (*thread).rq_next_page;
-            // The GETACL encoders use pages without saying so.
-            let used = ((reply.page_base + reply.page_len) as usize).div_ceil(PAGE_SIZE);
-            let end = reply.pages.wrapping_add(used);
-            if reply.page_len > 0 && (next..=(*thread).rq_page_end).contains(&end) {
-                next = end;
-            }
-            // The first page is the thread's own. If nobody else has it, move it out of the range.
-            if next > first && bindings::rpcrdma_page_count(*first) == 1 {
-                next = next.sub(1);
-                ptr::swap(first, next);
-            }
-            // A READ puts the file's pages in place of the thread's own, which wait in this batch
-            // to be freed. Taking them back saves allocating and clearing as many.
-            let batch = &mut (*thread).rq_fbatch;
-            while let (true, Some(last)) = (next > first, batch.nr.checked_sub(1)) {
-                let page = bindings::rpcrdma_folio_page(batch.folios[usize::from(last)]);
-                if bindings::rpcrdma_page_is_compound(page)
-                    || bindings::rpcrdma_page_count(page) != 1
-                {
-                    break;
-                }
-                (batch.nr, next) = (last, next.sub(1));
-                if let Some(used) = ptr::NonNull::new(next.replace(page)) {
-                    bindings::rpcrdma_put_page(used.as_ptr());
-                }
-            }
-            (*thread).rq_next_page = next;
-        }
     }
 
     unsafe extern "C" fn release_ctxt(xprt: *mut bindings::svc_xprt, context: *mut c_void) {

@@ -7,6 +7,7 @@ import re
 import pytest
 
 from harness.fault import Faults
+from harness.trace import tracing
 from harness.workload import download, upload
 
 COUNT = 4
@@ -81,6 +82,26 @@ def test_fast_path_registrations(pair, version):
         posted = ("registrations", "local_invalidations", "remote_invalidations")
         assert [verbs[key] for key in posted] == [regions, 0, regions], (direction, size)
     faults.check()
+
+
+def test_client_on_siw_invalidates_its_own_regions(pair):
+    """siw would let a server that guesses a key invalidate it before it is registered."""
+    mount = pair.configure(provider="siw").mount("3")
+    direct_io(pair, mount, "write", 65536)
+    direct_io(pair, mount, "read", 65536)
+    line = pair.client.connection("client")
+    assert (line["remote_invalidate"], line["remote_invalidates"]) == (0, 0)
+    assert line["local_invalidates"] == line["registrations"] >= 2 * COUNT
+
+
+def test_head_of_a_call_is_at_most_a_page(pair):
+    mount = pair.configure().mount("4.2")
+    with tracing(pair.server, {"sunrpc/svc_xdr_recvfrom": ""}, stacks=False) as calls:
+        direct_io(pair, mount, "write", 4096)
+    assert mount.xprt().read_chunks == 0
+    assert sum(int(call.field("len")) > 4096 for call in calls) == COUNT
+    assert max(int(re.findall(r"\d+", call.field("head"))[-1]) for call in calls) == 4096
+    assert pair.server.read_bytes("/export/file") == bytes(COUNT * 4096)
 
 
 def test_status_tells_connections_apart_and_keeps_the_last_error(pair):

@@ -70,6 +70,7 @@ def test_port_in_use_is_refused_and_secure_export_works(pair):
     server = pair.configure().server
     with pytest.raises(OSError, match=r"Address already in use|Cannot assign requested address"):
         server.write("/proc/fs/nfsd/portlist", f"rdma {PORT}\n")
+    assert f"rpcrdma: listener 0.0.0.0:{PORT} cannot start: EADDRINUSE" in server.log()
     export = f"exportfs -o rw,no_root_squash,no_subtree_check,fsid=0,%s '*:{EXPORT}'"
     server.defer(export % "insecure")
     server.run(export % "secure")

@@ -8,6 +8,10 @@ import pytest
 from harness import EXPORT, PORT, Mount, program
 from harness.workload import exact, round_trip
 
+STATUS = "/proc/fs/rpcrdma/connections"
+RECEIVES = "/proc/sys/sunrpc/svc_rdma/rdma_stat_recv"
+NO_CAPABILITIES = "setpriv --bounding-set=-all"
+
 
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
 def test_ipv6(pair, provider):
@@ -81,8 +85,15 @@ def test_network_namespaces(pair):
         assert xprt.connects == 1
         assert xprt.rdma_bytes_replied >= 2 << 20
         for guest, inside, role in ((client, in_client, "client"), (server, in_server, "server")):
-            status = guest.run(f"{inside} cat /proc/fs/rpcrdma/connections").stdout
+            status = guest.run(f"{inside} cat {STATUS}").stdout
             assert re.search(rf"role={role} state=connected .*device=rxe1", status)
+            netns = guest.run(f"{inside} stat -Lc %i /proc/self/ns/net").stdout.strip()
+            assert set(re.findall(r"netns=(\d+)", status)) == {netns}
+            # The host's root sees it too, but not without its capabilities.
+            assert guest.connection(role)["netns"] == int(netns)
+            assert guest.run(f"{NO_CAPABILITIES} cat {STATUS}").stdout == ""
+        counts = [int(server.run(f"{prefix} cat {RECEIVES}").stdout) for prefix in (in_server, "")]
+        assert counts[0] == counts[1] > 0
     finally:
         mount.unmount()
         client.unload()
@@ -91,6 +102,18 @@ def test_network_namespaces(pair):
             f"{in_server} unshare --mount sh -ec "
             "'mount -t nfsd nfsd /proc/fs/nfsd; echo 0 >/proc/fs/nfsd/threads'"
         )
+
+
+def test_container_sees_nothing_of_the_host(pair):
+    pair.configure().mount("3")
+    receives = pair.server.sysctl("svc_rdma/rdma_stat_recv")
+    for container in ("unshare -n", f"unshare -n {NO_CAPABILITIES}"):
+        for guest in pair.guests:
+            assert guest.run(f"{container} cat {STATUS}").stdout == ""
+            assert "state=connected" in guest.run(f"{NO_CAPABILITIES} cat {STATUS}").stdout
+        assert pair.server.run(f"{container} cat {RECEIVES}").stdout == "0\n"
+        pair.server.run(f"{container} sh -c 'echo 0 >{RECEIVES}'")
+    assert pair.server.sysctl("svc_rdma/rdma_stat_recv") == receives > 0
 
 
 def test_swap(pair):

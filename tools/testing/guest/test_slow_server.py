@@ -5,6 +5,7 @@ NFSv3 is used because nfsd never defers an NFSv4 call.
 """
 
 import os
+import time
 
 import pytest
 
@@ -15,10 +16,10 @@ pytestmark = pytest.mark.debug
 DATA = os.urandom(256 << 10)
 
 
-def slow_mount(pair, options=""):
+def slow_mount(pair, options="", server="rust"):
     """A mount that has cached all it needs to send a READ or a READDIR at once."""
     # With no thread to spare, nfsd defers a call after one second, not five.
-    pair.configure(nfsd=False).server.nfsd.start(threads=1)
+    pair.configure(server=server, nfsd=False).server.nfsd.start(threads=1)
     pair.server.write("/export/file", DATA)
     pair.server.run(exact("create", "/export", "directory"))
     mount = pair.mount("3", f"nocto,noacl,actimeo=600{options}")
@@ -45,20 +46,41 @@ def test_deferred_call_keeps_its_chunks(pair):
     assert mount.xprt().connects == 1
 
 
-def test_killed_call_is_fenced(pair):
-    mount = slow_mount(pair)
+@pytest.mark.parametrize("server", ["rust", pytest.param("c", marks=pytest.mark.stock_only)])
+def test_killed_call_with_a_chunk_costs_no_connection(pair, server):
+    mount = slow_mount(pair, server=server)
     before = mount.xprt()
     with pair.server.nfsd.stalled():
         job = pair.client.start(exact("verify", mount, "directory"))
         pair.client.wait_until(lambda: mount.xprt().since(before).reply_chunks, "a READDIR")
         job.kill()
         assert job.wait(check=False).status == 128 + 9
-        change = mount.xprt().since(before)
-        assert change.receives == 0
-        assert change.local_invalidates > 0
-    # The server now answers into the dead region, which may cost the connection.
+        assert mount.xprt().since(before).receives == 0
+        assert pair.client.connection("client")["in_flight"] == 1
+    pair.client.wait_until(lambda: not pair.client.connection("client")["in_flight"], "its credit")
     pair.client.run(exact("verify", mount, "directory"), 120)
     round_trip(pair, mount, "symlinks")
+    assert mount.xprt().connects == 1
+
+
+@pytest.mark.parametrize("count", [40, 200])
+def test_many_killed_calls_cost_no_connection(pair, count):
+    mount = slow_mount(pair)
+    pair.server.write("/proc/fs/nfsd/threads", "2\n")
+
+    def in_flight():
+        return pair.client.connection("client")["in_flight"]
+
+    with pair.server.nfsd.stalled():
+        calls = mount.statfs(count)
+        pair.client.wait_until(lambda: in_flight() >= 32, "the calls to use up the first grant")
+        calls.kill()
+        assert calls.wait(check=False).status == 128 + 9
+        last = mount.statfs(1)
+        time.sleep(1)
+    assert last.wait().stdout == "ok\n"
+    pair.client.wait_until(lambda: not in_flight(), "the credits to come back")
+    assert mount.xprt().connects == 1
 
 
 def test_soft_mount_times_out(pair):

@@ -57,8 +57,7 @@ def check_xattrs(pair, mount, worker):
 
     for index, (value, size) in enumerate(values):
         result = worker.do("getxattr", f"{mount}/{index}", size, 0, "user.a")
-        # GETXATTR names no size, so the server may find that the Reply chunk is too small.
-        assert result == expected(value, size) or (result == "EIO" and 0 < size < len(value))
+        assert result == expected(value, size)
     for index, (names, size) in enumerate(listings, len(values)):
         # The client adds names of its own, such as system.nfs4_acl, so allow for those.
         result = worker.do("listxattr", f"{mount}/{index}", size)
@@ -104,3 +103,33 @@ def test_acls_with_tiny_and_large_buffers(configured, version, name):
     assert stored.output == posix_acl(counts[-1])
     assert mount.xprt().connects == 1
     assert mount.xprt().reply_chunks > 0
+
+
+@pytest.mark.parametrize("server", ["rust", pytest.param("c", marks=pytest.mark.stock_only)])
+def test_replies_longer_than_their_buffers_end_as_on_tcp(pair, server):
+    """The last ACL is longer than any attribute, and than the room that is offered at first."""
+    worker = Worker(pair.configure(server=server).client)
+    questions = [("user.a", randbytes(length), 128) for length in (5000, 20000, 65536)]
+    questions += [
+        ("system.posix_acl_access", posix_acl(users), size)
+        for users in (1000, 4000)
+        for size in (128, 0, 65536)
+    ]
+    make_files(pair, [{name: value} for name, value, _ in questions])
+
+    def answers(options):
+        mount = pair.mount("4.2", options)
+        found = [
+            worker.do(
+                "getxattr", f"{mount}/{i}", size, 0, name.replace("posix_acl_access", "nfs4_acl")
+            )
+            for i, (name, _, size) in enumerate(questions)
+        ]
+        chunks = sum(xprt.reply_chunks for xprt in mount.xprts())
+        mount.unmount()
+        return found, chunks
+
+    (over_tcp, _), (over_rdma, chunks) = answers("proto=tcp"), answers("")
+    assert over_tcp[:4] == ["ERANGE"] * 4
+    assert over_rdma == over_tcp
+    assert chunks >= len(questions)

@@ -57,8 +57,8 @@ def test_a_read_a_write_and_their_regions(pair):
 
 def test_a_region_that_the_client_invalidates(pair):
     pair.configure().client.sysctl("rdma_region_pages", 20)
-    mount = pair.mount("3")
     with everything(pair.client) as events:
+        mount = pair.mount("3")
         pair.client.run(f"dd if=/dev/zero of={mount}/file oflag=direct bs=128k count=1")
     handle = first(events, "xprtrdma_mr_localinv").field("handle")
     assert story(events, "xprtrdma_", handle=handle)[-3:] == [

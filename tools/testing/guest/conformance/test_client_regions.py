@@ -1,14 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The client's memory is closed to the server once a call has ended, however it ended."""
+"""An RPC's memory is closed to the server once it has ended, however it ended."""
 
 import pytest
 
-from peer import nfs3
+from peer import nfs3, rpc
 from peer.agent import Ended
 from peer.wire import Properties
 from peer.worker import pattern
+from peer.xdr import opaque, words
 
-from .scripts import assert_unreachable, held_read, held_readlink, reconnect, status
+from .scripts import TARGET, assert_unreachable, held_read, held_readlink, reconnect, status
 
 INVALIDATING = Properties(1024, 1024, invalidate=True)
 
@@ -18,7 +19,7 @@ INVALIDATING = Properties(1024, 1024, invalidate=True)
     [(True, True), (True, False), (False, True), (False, False)],
     ids=["used", "not-used", "used-unannounced", "off"],
 )
-def test_region_is_invalid_after_the_reply(stage, server, worker, path, announced, used):
+def test_region_is_invalid_after_the_reply(stage, provider, server, worker, path, announced, used):
     reconnect(server, worker, path, INVALIDATING._replace(invalidate=announced))
     before = stage.ours and status(stage)
     for _ in range(5):
@@ -31,7 +32,7 @@ def test_region_is_invalid_after_the_reply(stage, server, worker, path, announce
         counts = [
             status(stage)[key] - before[key] for key in ("remote_invalidates", "local_invalidates")
         ]
-        assert counts == ([5, 0] if used else [0, 5])
+        assert counts == ([5, 0] if used and provider != "siw" else [0, 5])
     assert_unreachable(request.link, request.message.writes[0][0])
     assert worker.do("recheck") == 8192
 
@@ -114,15 +115,46 @@ def test_invalidation_by_a_discarded_message_is_noticed(server, worker, path):
         assert worker.do("read", path, 0, 65536) == 65536
 
 
-def test_write_after_a_call_was_killed_ends_the_connection(stage, server, worker, path):
+def test_write_after_a_call_was_killed_reaches_nobodys_memory(stage, server, worker, path):
+    """The link's page stays in the page cache, and the next caller fills it."""
     reconnect(server, worker, path)
-    doomed = stage.worker()
-    request = held_readlink(stage, server, doomed)
-    held_read(server, worker, path)
+    link, doomed = f"{stage.mount}/{stage.named_link(TARGET.encode())}", stage.worker()
+    server.hold(lambda request: request.is_nfs3(nfs3.READLINK))
+    doomed.begin("readlink", link)
+    request = server.held()
     doomed.kill()
     server.resume()
+    assert worker.do("readlink", link) == TARGET
+
+    for segment in request.message.reply:
+        request.link.write(segment.handle, segment.offset, b"\xee" * segment.length)
+    assert worker.do("readlink", link) == TARGET
+    request.answer()
+    assert worker.do("read", path, 0, 8192) == 8192
+    assert not request.link.ended.is_set()
     assert_unreachable(request.link, request.message.reply[-1])
-    assert worker.result() == 8192
+
+
+def test_read_after_a_call_was_killed_gets_that_call(stage, server, worker, path):
+    reconnect(server, worker, path)
+    server.hold(lambda request: request.is_nfs3(nfs3.SYMLINK))
+    doomed = stage.client.start(f"exec ln -s {TARGET * 4} {stage.mount}/{stage.new_name()}")
+    request = server.held()
+    chunk = [segment for _, segment in request.message.reads]
+    first = request.connection.pull(chunk)
+    assert TARGET.encode() in first
+    doomed.kill()
+    doomed.wait(check=False)
+    server.resume()
+    assert worker.do("read", path, 0, 8192) == 8192
+    assert request.connection.pull(chunk) == first
+    assert not request.link.ended.is_set()
+
+
+def test_link_longer_than_its_buffer_is_too_long_as_on_tcp(stage, server, worker, path):
+    request = held_readlink(stage, server, worker)
+    request.send(request.prepare(rpc.reply(request.message.xid, words(0, 0) + opaque(b"x" * 9000))))
+    assert worker.result() == "ENAMETOOLONG"
 
 
 def test_write_after_a_call_completed_leaves_its_pages_alone(stage, server, worker, path):

@@ -6,7 +6,9 @@ The `rig` fixture fails a test that leaves a mapping, or undoes one with other a
 
 import pytest
 
+from harness.trace import probe, tracing
 from harness.workload import round_trip
+from outages.scenarios import FOR_EVER
 
 
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
@@ -38,10 +40,11 @@ def test_mappings_are_undone_when_a_connection_breaks(rig):
 
 
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
-def test_bounced_parts_of_pages_get_regions_of_their_own(rig, provider):
+@pytest.mark.parametrize("quietly", [False, True], ids=["announced", "unannounced"])
+def test_bounced_parts_of_pages_leave_no_gap_in_a_region(rig, provider, quietly):
     rig.start(provider)
     for host in rig.hosts.values():
-        host.add_bounce_buffers()
+        host.add_bounce_buffers(quietly=quietly)
     mount = rig.pair.mount("4.2")
     round_trip(rig.pair, mount, "buffered direct")
     work = rig.run(mount)
@@ -50,3 +53,30 @@ def test_bounced_parts_of_pages_get_regions_of_their_own(rig, provider):
     assert rig.client.count("bounced_entries") > 20
     assert (rig.server.count("bounced_entries") > 0) == (provider == "siw")
     assert rig.connects() == 1
+
+
+@pytest.mark.parametrize("provider", ["rxe", pytest.param("siw", marks=pytest.mark.debug)])
+def test_queue_pair_that_refuses_to_stop_keeps_its_mappings_until_it_is_gone(rig, provider):
+    client, server = rig.start(provider).pair.client, rig.pair.server
+    # The debug kernel has neither DMA operations nor kprobe events. KASAN watches the steps there.
+    steps = [] if rig.pair.kernel.debug else ["rdma_destroy_qp", "rdma_rw_ctx_destroy_bvec"]
+    if steps:
+        rig.server.add_iommu()
+    mount = rig.pair.mount("3")
+    writer = client.start(
+        f"exec 3>{mount}/file; echo open; read -r go\n"
+        "dd if=/dev/zero bs=256k count=1 oflag=direct >&3"
+    )
+    writer.expect("open")
+    probes = {probe(server, function): "" for function in steps}
+    with tracing(server, probes, stacks=False) as events, rig.client.deaf():
+        rig.server.fail("stop_qp", times=FOR_EVER)
+        writer.send("\n")
+        rig.server.wait_for("reads")
+        rig.server.event("device_fatal")
+        server.wait_until(lambda: not rig.server.count("live_pds"), "the connection to end")
+        rig.server.heal()
+    assert rig.server.count("failed_stop_qp") > 0
+    assert [event.name for event in events][:2] == steps
+    writer.wait()
+    assert server.read_bytes("/export/file") == bytes(256 << 10)

@@ -151,19 +151,23 @@ def test_server_that_dies_after_acknowledging_a_call_is_found_by_a_probe(rig):
 
 @pytest.mark.debug
 def test_killed_processes_leave_no_region_open(rig):
-    rig.abandons_calls = True
     work = rig.run(rig.start().pair.mount("3"), "small", 2)
     victim = Victim(work.mount, rig.pair.server)
-    # An abandoned call is the only thing here that ends in a LOCAL_INV or a new connection.
-    before = rig.client.count("local_invalidations") + rig.connects()
+    client, connects = rig.pair.client, rig.connects()
+    # sunrpc has this event for each RPC that a signal ends.
+    signalled = client.trace("sunrpc/rpc_task_signalled")
 
     def abandoned():
         victim.kill(0.1 * rig.pair.kernel.patience)
-        return rig.client.count("local_invalidations") + rig.connects() >= before + 5
+        return signalled.stdout.count("rpc_task_signalled") >= 10
 
-    rig.pair.client.wait_until(abandoned, "five abandoned calls", interval=0.01)
+    client.wait_until(abandoned, "ten abandoned calls", interval=0.01)
     victim.finish()
     work.finish()
+    client.wait_until(lambda: not client.connection("client")["in_flight"], "the last replies")
+    counters = rig.client.counters()
+    ended = counters["local_invalidations"] + counters["remote_invalidations"]
+    assert (ended, rig.connects()) == (counters["registrations"], connects)
 
 
 @pytest.mark.parametrize(("side", "verb"), [("client", "recv_completion"), ("server", "post_send")])

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 mod messages;
+mod nfs;
 mod pacing;
 mod round_trip;
 

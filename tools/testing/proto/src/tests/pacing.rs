@@ -3,8 +3,10 @@
 //! Credits, back-off and the log's allowance, on a virtual clock.
 
 use crate::proto::{
+    burst::Burst,
     credits::{window, Grant},
-    retry::{Complaint, History, Outcome},
+    outage::Outage,
+    retry::{resend_delay, Complaint, History, Outcome},
 };
 use proptest::{collection::vec, prelude::*};
 
@@ -97,4 +99,97 @@ fn the_log_has_a_bound_whatever_the_causes() {
     let mut history = History::default();
     let lines = (0..6000_u64).filter_map(|n| history.ended(100 * n, Outcome::Failed, n));
     assert_eq!(lines.count(), 10 + 49);
+}
+
+#[test]
+fn dropped_calls_make_the_grant_grow() {
+    let mut grant = Grant::new(128, 4);
+    for _ in 0..25 {
+        grant.call_arrived();
+        grant.call_ended();
+        grant.call_dropped();
+    }
+    assert_eq!((grant.unanswered(), grant.value(1000)), (0, 64));
+}
+
+#[test]
+fn a_server_that_is_known_to_be_there_is_waited_for() {
+    let wait_after = |outcome, delay| {
+        let mut history = History::default();
+        history.replied(0);
+        history.ended(0, outcome, 0);
+        history.heard(0, outcome == Outcome::Lost);
+        let first = history.started(delay, 100);
+        history.ended(delay, Outcome::Failed, 0);
+        (first, history.started(9000, 100))
+    };
+    assert_eq!(wait_after(Outcome::Failed, 0), (6400, 100));
+    assert_eq!(wait_after(Outcome::Stillborn, 0), (6400, 100));
+    assert_eq!(wait_after(Outcome::Lost, 499), (100, 100));
+    assert_eq!(wait_after(Outcome::Lost, 500), (6400, 100));
+}
+
+#[test]
+fn an_ignored_call_is_asked_for_ever_more_slowly() {
+    let delays = [0, 8000, 60_000].map(|elapsed| resend_delay(elapsed, 1));
+    assert_eq!(delays, [1000, 1000, 7500]);
+    assert_eq!(resend_delay(0, 2000), 8000);
+}
+
+/// The time of the first failure that is an error for a call, if the connection fell silent at 0.
+fn first_error(started: u64, timeout: u64) -> u64 {
+    let mut outage = Outage::default();
+    outage.fell_silent(0);
+    assert_eq!(outage.waiting(started, started, timeout), None);
+    let mut times = (started..).step_by(1000);
+    let found = times.find(|&now| {
+        outage.failed(now, (), false);
+        outage.waiting(now, started, timeout).is_some()
+    });
+    found.unwrap()
+}
+
+#[test]
+fn silence_becomes_an_error_when_tcp_would_give_up() {
+    assert_eq!(first_error(0, 180_000), 180_000);
+    assert_eq!(first_error(100_000, 180_000), 280_000);
+    assert_eq!(first_error(200_000, 180_000), 360_000);
+    assert_eq!(first_error(500_000, 180_000), 500_000);
+}
+
+#[test]
+fn time_spent_waiting_for_a_slow_server_does_not_count_as_silence() {
+    let mut outage = Outage::default();
+    outage.fell_silent(900_000);
+    outage.waiting(900_000, 0, 180_000);
+    outage.failed(905_000, (), false);
+    assert_eq!(outage.waiting(905_000, 0, 180_000), None);
+}
+
+#[test]
+fn an_error_is_due_to_each_call_that_was_waiting_and_to_no_other() {
+    let mut outage = Outage::default();
+    outage.fell_silent(0);
+    outage.failed(5000, 'r', true);
+    assert_eq!(outage.waiting(5000, 0, 180_000), Some('r'));
+    assert_eq!(outage.waiting(6000, 5000, 180_000), Some('r'));
+    assert_eq!(outage.waiting(5001, 5001, 180_000), None);
+    assert_eq!(outage.waiting(6001, 0, 180_000), None);
+    outage.failed(7000, 'n', false);
+    assert_eq!(outage.waiting(7000, 0, 180_000), Some('n'));
+    outage.reconsider();
+    assert_eq!(outage.waiting(7000, 0, 180_000), None);
+}
+
+#[test]
+fn pools_are_trimmed_after_a_burst_and_not_under_a_steady_load() {
+    let (mut burst, mut now) = (Burst::default(), 0);
+    let verdicts = [100, 50, 100, 49, 49, 1, 1, 0, 0].map(|peak| {
+        burst.note(peak);
+        now += Burst::PERIOD;
+        assert_eq!(burst.review(now - Burst::PERIOD / 2), None);
+        u8::from(burst.review(now).unwrap())
+    });
+    assert_eq!(verdicts, [0, 0, 0, 1, 0, 1, 0, 1, 0]);
+    assert!(!burst.is_pending());
 }

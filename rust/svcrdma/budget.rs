@@ -1,0 +1,304 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The memory that all connections together may hold for chunks, and its fair sharing.
+//!
+//! A client, which is an address in a network namespace, gets more only while it holds less than
+//! what is still free. So one client can have half, however many connections it opens, and each
+//! leaves room for the next. Of the clients that must wait, the one that holds least goes first.
+//!
+//! While most of the budget is free, a connection keeps what it has been given for its next calls,
+//! and so does not take the budget's lock.
+
+use super::{
+    connection::Connection,
+    settings, //
+};
+use crate::{
+    endpoint::Endpoint,
+    os::{
+        fifo::{
+            Fifo,
+            Node, //
+        },
+        memory::{
+            self,
+            GFP_TRY, //
+        }, //
+    }, //
+};
+use core::{
+    mem,
+    net::IpAddr, //
+};
+use kernel::{
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNodeReservation, //
+    },
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            AtomicFlag,
+            Relaxed,
+            Release, //
+        },
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+
+/// The size of one budget. Calls and replies have one each, since a call gives its memory back only
+/// when its reply has some.
+fn limit() -> usize {
+    let total = match settings::MEMORY.get() {
+        0 => memory::total() / 16,
+        mebibytes => mebibytes.saturating_mul(1 << 20),
+    };
+    total / 2
+}
+
+/// A network namespace's inode number, and an address in it.
+type ClientKey = (u32, IpAddr);
+
+/// A waiting client's place: by what it holds, and then by when it was last served.
+type Place = (usize, u64);
+
+struct Account {
+    held: usize,
+    connections: usize,
+    /// Each with the bytes that it waits for.
+    waiters: Fifo<(Arc<Claim>, usize)>,
+    turn: u64,
+    /// The memory for its entry in the ledger's queue, while it has none.
+    entry: Option<RBTreeNodeReservation<Place, ClientKey>>,
+}
+
+impl Account {
+    /// Whether it is fair to give it `len` more bytes. A call above half the limit counts as half.
+    fn may_have(&self, len: usize, total_held: usize, limit: usize) -> bool {
+        self.held + len.min(limit / 2) <= limit.saturating_sub(total_held)
+    }
+}
+
+/// How the budget reaches a connection that waits.
+struct Claim {
+    endpoint: Arc<Endpoint<Connection>>,
+    client: ClientKey,
+    /// Bytes that have been charged to the client, and that the connection has yet to collect.
+    granted: Atomic<usize>,
+}
+
+struct Ledger {
+    held: usize,
+    accounts: RBTree<ClientKey, Account>,
+    /// The clients that have waiters.
+    queue: RBTree<Place, ClientKey>,
+    turns: u64,
+}
+
+impl Ledger {
+    /// Changes an account, and keeps the total and the queue in step with it.
+    fn change(&mut self, client: &ClientKey, change: impl FnOnce(&mut Account)) {
+        let Some(account) = self.accounts.get_mut(client) else {
+            return;
+        };
+        let (held, waiters) = (account.held, account.waiters.len());
+        if let Some(entry) = self.queue.remove_node(&(held, account.turn)) {
+            account.entry = Some(entry.into_reservation());
+        }
+        change(account);
+        self.held = self.held - held + account.held;
+        if waiters == 0 || account.waiters.len() < waiters {
+            self.turns += 1;
+            account.turn = self.turns;
+        }
+        if let Some(entry) = account.entry.take_if(|_| !account.waiters.is_empty()) {
+            self.queue
+                .insert(entry.into_node((account.held, account.turn), *client));
+        }
+    }
+
+    /// The client whose turn it is, if its first waiter can be served.
+    fn next_to_serve(&mut self, limit: usize) -> Option<ClientKey> {
+        let client = *self.queue.values().next()?;
+        let account = self.accounts.get_mut(&client)?;
+        let len = account.waiters.iter_mut().next()?.1;
+        account.may_have(len, self.held, limit).then_some(client)
+    }
+
+    fn serve_waiters(&mut self, limit: usize) {
+        while let Some(client) = self.next_to_serve(limit) {
+            self.change(&client, |account| {
+                if let Some((claim, len)) = account.waiters.pop_front().as_deref() {
+                    account.held += len;
+                    claim.granted.store(*len, Release);
+                    claim.endpoint.wake();
+                }
+            });
+        }
+    }
+}
+
+#[pin_data]
+pub(super) struct Budget {
+    /// Is taken under an endpoint's lock.
+    #[pin]
+    ledger: Mutex<Ledger>,
+    /// Whether connections must give back at once what they do not use.
+    is_tight: AtomicFlag,
+}
+
+impl Budget {
+    pub(super) fn new() -> Result<Arc<Self>> {
+        let budget = pin_init!(Self {
+            ledger <- new_mutex!(Ledger {
+                held: 0,
+                accounts: RBTree::new(),
+                queue: RBTree::new(),
+                turns: 0,
+            }),
+            is_tight: AtomicFlag::new(false),
+        });
+        Arc::pin_init(budget, GFP_KERNEL)
+    }
+
+    /// Changes the ledger, and then serves whoever can be served.
+    fn update<R>(&self, change: impl FnOnce(&mut Ledger, usize) -> R) -> R {
+        let (mut ledger, limit) = (self.ledger.lock(), limit());
+        let result = change(&mut ledger, limit);
+        ledger.serve_waiters(limit);
+        let is_tight = ledger.held > limit / 4 || !ledger.queue.is_empty();
+        if is_tight != self.is_tight.load(Relaxed) {
+            self.is_tight.store(is_tight, Relaxed);
+        }
+        result
+    }
+}
+
+/// One connection's part of a [`Budget`]. It keeps its endpoint alive, so it belongs in the state
+/// that the tear-down drops.
+pub(super) struct Share {
+    budget: Arc<Budget>,
+    claim: Arc<Claim>,
+    /// The bytes that it has been charged for: those in use, and those kept for later.
+    used: usize,
+    spare: usize,
+    is_waiting: bool,
+}
+
+impl Share {
+    pub(super) fn new(budget: &Arc<Budget>, endpoint: &Arc<Endpoint<Connection>>) -> Result<Self> {
+        let client = (endpoint.side.door.netns, endpoint.side.peer.ip());
+        let claim = Claim {
+            endpoint: endpoint.clone(),
+            client,
+            granted: Atomic::new(0),
+        };
+        let claim = Arc::new(claim, GFP_TRY)?;
+        let accounts = &mut budget.ledger.lock().accounts;
+        if accounts.get(&client).is_none() {
+            let account = Account {
+                held: 0,
+                connections: 0,
+                waiters: Fifo::default(),
+                turn: 0,
+                entry: Some(RBTreeNodeReservation::new(GFP_TRY)?),
+            };
+            accounts.try_create_and_insert(client, account, GFP_TRY)?;
+        }
+        accounts.get_mut(&client).ok_or(ENOMEM)?.connections += 1;
+        Ok(Self {
+            budget: budget.clone(),
+            claim,
+            used: 0,
+            spare: 0,
+            is_waiting: false,
+        })
+    }
+
+    pub(super) fn used(&self) -> usize {
+        self.used
+    }
+
+    pub(super) fn spare(&self) -> usize {
+        self.spare
+    }
+
+    fn collect(&mut self) {
+        if self.is_waiting && self.claim.granted.load(Relaxed) > 0 {
+            self.spare += self.claim.granted.xchg(0, Acquire);
+            self.is_waiting = false;
+        }
+    }
+
+    /// Takes `len` bytes into use, or else has the endpoint's owner woken when it can.
+    pub(super) fn take(&mut self, len: usize) -> bool {
+        self.collect();
+        if self.spare < len && !self.is_waiting {
+            self.ask(len);
+            self.collect();
+        }
+        let Some(rest) = self.spare.checked_sub(len) else {
+            return false;
+        };
+        (self.spare, self.used) = (rest, self.used + len);
+        true
+    }
+
+    fn ask(&mut self, len: usize) {
+        let (claim, spare) = (&self.claim, mem::take(&mut self.spare));
+        self.budget.update(|ledger, limit| {
+            let (total_held, is_first) = (ledger.held - spare, ledger.queue.is_empty());
+            ledger.change(&claim.client, |account| {
+                account.held -= spare;
+                if is_first && account.may_have(len, total_held, limit) {
+                    account.held += len;
+                    self.spare = len;
+                // Without memory even for this, the owner's next look asks again.
+                } else if let Ok(waiter) = Node::new((claim.clone(), len)) {
+                    account.waiters.push_back(waiter);
+                    self.is_waiting = true;
+                }
+            });
+        });
+    }
+
+    /// Ends the use of `len` bytes.
+    pub(super) fn give(&mut self, len: usize) {
+        (self.used, self.spare) = (self.used - len, self.spare + len);
+        if self.budget.is_tight.load(Relaxed) {
+            self.trim();
+        }
+    }
+
+    /// Gives back what is not in use. That also lets a new limit take effect for those who wait.
+    pub(super) fn trim(&mut self) {
+        let spare = mem::take(&mut self.spare);
+        if spare > 0 || self.is_waiting {
+            (self.budget).update(|ledger, _| {
+                ledger.change(&self.claim.client, |account| account.held -= spare)
+            });
+        }
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let client = &self.claim.client;
+        self.budget.update(|ledger, _| {
+            let mut is_last = false;
+            ledger.change(client, |account| {
+                (account.waiters).retain(|(claim, _)| !Arc::ptr_eq(claim, &self.claim));
+                account.held -= self.used + self.spare + self.claim.granted.load(Relaxed);
+                account.connections -= 1;
+                is_last = account.connections == 0;
+            });
+            if is_last {
+                ledger.accounts.remove(client);
+            }
+        });
+    }
+}

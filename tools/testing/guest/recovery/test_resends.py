@@ -148,7 +148,7 @@ def test_call_is_not_encoded_again_while_the_server_can_reach_it(rig):
     names = ("sunrpc/rpc_task_run_action", "rpcrdma/xprtrdma_mr_map", "rpcrdma/xprtrdma_mr_unmap")
     names += ("rdma_cma/cm_qp_destroy",)
     client.defer(f"echo 0 >{inject}/probability")
-    client.run(f"cd {inject}; echo 40 >times; echo 0 >verbose")
+    client.run(f"cd {inject}; echo 140 >times; echo 0 >verbose")
     with tracing(client, dict.fromkeys(names, ""), stacks=False) as events:
         client.write(f"{inject}/probability", 50)
         client.run(f"dd if=/dev/zero of={mount}/file oflag=direct bs=8k count=60", 120)

@@ -45,6 +45,18 @@ pub(crate) struct Rejection {
     pub(crate) is_unserved: bool,
 }
 
+/// Whether a rejection's status means that nothing listens.
+///
+/// InfiniBand and RoCE give a code. iWARP gives an errno, and its drivers disagree on which one is
+/// TCP's reset and which the listener's refusal.
+fn is_unserved(driver: bindings::rdma_driver_id, status: c_int) -> bool {
+    let no_listener = match driver {
+        bindings::RDMA_DRIVER_CXGB4 | bindings::RDMA_DRIVER_IRDMA => ECONNRESET,
+        _ => ECONNREFUSED,
+    };
+    status == bindings::IB_CM_REJ_INVALID_SERVICE_ID as c_int || status == no_listener.to_errno()
+}
+
 /// What the connection manager reports about an id.
 pub(crate) enum CmEvent<'a> {
     AddressResolved,
@@ -91,9 +103,8 @@ impl<'a> CmEvent<'a> {
             bindings::RDMA_CM_EVENT_REJECTED => Self::Rejected(Rejection {
                 // SAFETY: A rejected id has a device, and the result is a constant.
                 words: unsafe { message(bindings::rdma_reject_msg(id, event.status)) },
-                // InfiniBand and RoCE give a code, and iWARP an errno.
-                is_unserved: event.status == bindings::IB_CM_REJ_INVALID_SERVICE_ID as c_int
-                    || error() == ECONNREFUSED,
+                // SAFETY: A rejected id has a device, whose driver is fixed.
+                is_unserved: is_unserved(unsafe { (*(*id).device).ops.driver_id }, event.status),
             }),
             bindings::RDMA_CM_EVENT_DISCONNECTED => Self::Disconnected,
             bindings::RDMA_CM_EVENT_ADDR_CHANGE => Self::AddressChanged,
@@ -340,5 +351,19 @@ impl Drop for CmId {
             // SAFETY: We took this reference.
             unsafe { bindings::ib_device_put(device) };
         }
+    }
+}
+
+#[kunit_tests(rpcrdma_cm)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_driver_has_its_own_errno_for_no_listener() {
+        let statuses = [ECONNRESET.to_errno(), ECONNREFUSED.to_errno(), 8, 28];
+        let read = |driver| statuses.map(|status| is_unserved(driver, status));
+        assert!(read(bindings::RDMA_DRIVER_IRDMA) == [true, false, true, false]);
+        assert!(read(bindings::RDMA_DRIVER_CXGB4) == [true, false, true, false]);
+        assert!(read(bindings::RDMA_DRIVER_SIW) == [false, true, true, false]);
     }
 }

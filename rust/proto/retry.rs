@@ -111,18 +111,23 @@ impl<C: Copy + PartialEq> History<C> {
     /// Notes an attempt's start, and returns how long each of its steps may take.
     ///
     /// Giving up early finds a path that has come back sooner than the adapter's own retries
-    /// would. But it only adds to the work of a server that all its clients are connecting to, so
-    /// one that is known to be there is waited for. So is any server at first, and now and then in
-    /// a long outage.
+    /// would. A slow path is waited for at first, and now and then in a long outage.
     pub(crate) fn started(&mut self, now: u64, timeout: u64) -> u64 {
         self.last_start = Some(now);
-        let is_present = self.present_from.take().is_some_and(|from| from <= now);
         timeout.saturating_mul(match self.failures {
             _ if !self.has_worked => PATIENT,
-            _ if is_present => VERY_PATIENT,
             failures if failures >= 32 && failures % 4 == 0 => PATIENT,
             _ => 1,
         })
+    }
+
+    /// Notes that an attempt sends its request. Returns how long to wait for a server that is known
+    /// to be there, since giving up only adds to the work of one that all its clients connect to.
+    ///
+    /// The earlier steps get no such time: the core does not repeat an address lookup that failed.
+    pub(crate) fn requested(&mut self, now: u64, timeout: u64) -> Option<u64> {
+        let is_present = self.present_from.take().is_some_and(|from| from <= now);
+        (is_present && self.has_worked).then(|| timeout.saturating_mul(VERY_PATIENT))
     }
 
     /// Notes that the peer has just been heard from.

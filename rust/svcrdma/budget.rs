@@ -5,6 +5,7 @@
 //! A client, which is an address in a network namespace, gets more only while it holds less than
 //! what is still free. So one client can have half, however many connections it opens, and each
 //! leaves room for the next. Of the clients that must wait, the one that holds least goes first.
+//! Small holdings count as none, or one stuck call would keep its client behind a crowd for ever.
 //!
 //! While most of the budget is free, a connection keeps what it has been given for its next calls,
 //! and so does not take the budget's lock.
@@ -63,7 +64,7 @@ fn limit() -> usize {
 /// A network namespace's inode number, and an address in it.
 type ClientKey = (u32, IpAddr);
 
-/// A waiting client's place: by what it holds, and then by when it was last served.
+/// A waiting client's place: by its [`Account::burden`], and then by when it was last served.
 type Place = (usize, u64);
 
 struct Account {
@@ -71,15 +72,33 @@ struct Account {
     connections: usize,
     /// Each with the bytes that it waits for.
     waiters: Fifo<(Arc<Claim>, usize)>,
-    turn: u64,
+    place: Place,
     /// The memory for its entry in the ledger's queue, while it has none.
     entry: Option<RBTreeNodeReservation<Place, ClientKey>>,
 }
 
 impl Account {
+    fn new() -> Result<Self> {
+        Ok(Self {
+            held: 0,
+            connections: 0,
+            waiters: Fifo::default(),
+            place: (0, 0),
+            entry: Some(RBTreeNodeReservation::new(GFP_TRY)?),
+        })
+    }
+
+    /// What it holds, as far as that counts against it.
+    fn burden(&self, limit: usize) -> usize {
+        match self.held < limit / 64 {
+            true => 0,
+            false => self.held,
+        }
+    }
+
     /// Whether it is fair to give it `len` more bytes. A call above half the limit counts as half.
     fn may_have(&self, len: usize, total_held: usize, limit: usize) -> bool {
-        self.held + len.min(limit / 2) <= limit.saturating_sub(total_held)
+        self.burden(limit) + len.min(limit / 2) <= limit.saturating_sub(total_held)
     }
 }
 
@@ -92,6 +111,7 @@ struct Claim {
 }
 
 struct Ledger {
+    limit: usize,
     held: usize,
     accounts: RBTree<ClientKey, Account>,
     /// The clients that have waiters.
@@ -106,31 +126,33 @@ impl Ledger {
             return;
         };
         let (held, waiters) = (account.held, account.waiters.len());
-        if let Some(entry) = self.queue.remove_node(&(held, account.turn)) {
+        if let Some(entry) = self.queue.remove_node(&account.place) {
             account.entry = Some(entry.into_reservation());
         }
         change(account);
         self.held = self.held - held + account.held;
         if waiters == 0 || account.waiters.len() < waiters {
             self.turns += 1;
-            account.turn = self.turns;
+            account.place.1 = self.turns;
         }
+        account.place.0 = account.burden(self.limit);
         if let Some(entry) = account.entry.take_if(|_| !account.waiters.is_empty()) {
-            self.queue
-                .insert(entry.into_node((account.held, account.turn), *client));
+            self.queue.insert(entry.into_node(account.place, *client));
         }
     }
 
     /// The client whose turn it is, if its first waiter can be served.
-    fn next_to_serve(&mut self, limit: usize) -> Option<ClientKey> {
+    fn next_to_serve(&mut self) -> Option<ClientKey> {
         let client = *self.queue.values().next()?;
         let account = self.accounts.get_mut(&client)?;
         let len = account.waiters.iter_mut().next()?.1;
-        account.may_have(len, self.held, limit).then_some(client)
+        account
+            .may_have(len, self.held, self.limit)
+            .then_some(client)
     }
 
-    fn serve_waiters(&mut self, limit: usize) {
-        while let Some(client) = self.next_to_serve(limit) {
+    fn serve_waiters(&mut self) {
+        while let Some(client) = self.next_to_serve() {
             self.change(&client, |account| {
                 if let Some((claim, len)) = account.waiters.pop_front().as_deref() {
                     account.held += len;
@@ -154,23 +176,25 @@ pub(super) struct Budget {
 impl Budget {
     pub(super) fn new() -> Result<Arc<Self>> {
         let budget = pin_init!(Self {
-            ledger <- new_mutex!(Ledger {
-                held: 0,
-                accounts: RBTree::new(),
-                queue: RBTree::new(),
-                turns: 0,
-            }),
-            is_tight: AtomicFlag::new(false),
-        });
+                   ledger <- new_mutex!(Ledger {
+        limit: 0,
+                       held: 0,
+                       accounts: RBTree::new(),
+                       queue: RBTree::new(),
+                       turns: 0,
+                   }),
+                   is_tight: AtomicFlag::new(false),
+               });
         Arc::pin_init(budget, GFP_KERNEL)
     }
 
     /// Changes the ledger, and then serves whoever can be served.
-    fn update<R>(&self, change: impl FnOnce(&mut Ledger, usize) -> R) -> R {
-        let (mut ledger, limit) = (self.ledger.lock(), limit());
-        let result = change(&mut ledger, limit);
-        ledger.serve_waiters(limit);
-        let is_tight = ledger.held > limit / 4 || !ledger.queue.is_empty();
+    fn update<R>(&self, change: impl FnOnce(&mut Ledger) -> R) -> R {
+        let mut ledger = self.ledger.lock();
+        ledger.limit = limit();
+        let result = change(&mut ledger);
+        ledger.serve_waiters();
+        let is_tight = ledger.held > ledger.limit / 4 || !ledger.queue.is_empty();
         if is_tight != self.is_tight.load(Relaxed) {
             self.is_tight.store(is_tight, Relaxed);
         }
@@ -200,14 +224,7 @@ impl Share {
         let claim = Arc::new(claim, GFP_TRY)?;
         let accounts = &mut budget.ledger.lock().accounts;
         if accounts.get(&client).is_none() {
-            let account = Account {
-                held: 0,
-                connections: 0,
-                waiters: Fifo::default(),
-                turn: 0,
-                entry: Some(RBTreeNodeReservation::new(GFP_TRY)?),
-            };
-            accounts.try_create_and_insert(client, account, GFP_TRY)?;
+            accounts.try_create_and_insert(client, Account::new()?, GFP_TRY)?;
         }
         accounts.get_mut(&client).ok_or(ENOMEM)?.connections += 1;
         Ok(Self {
@@ -250,7 +267,8 @@ impl Share {
 
     fn ask(&mut self, len: usize) {
         let (claim, spare) = (&self.claim, mem::take(&mut self.spare));
-        self.budget.update(|ledger, limit| {
+        self.budget.update(|ledger| {
+            let limit = ledger.limit;
             let (total_held, is_first) = (ledger.held - spare, ledger.queue.is_empty());
             ledger.change(&claim.client, |account| {
                 account.held -= spare;
@@ -278,7 +296,7 @@ impl Share {
     pub(super) fn trim(&mut self) {
         let spare = mem::take(&mut self.spare);
         if spare > 0 || self.is_waiting {
-            (self.budget).update(|ledger, _| {
+            (self.budget).update(|ledger| {
                 ledger.change(&self.claim.client, |account| account.held -= spare)
             });
         }
@@ -288,7 +306,7 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         let client = &self.claim.client;
-        self.budget.update(|ledger, _| {
+        self.budget.update(|ledger| {
             let mut is_last = false;
             ledger.change(client, |account| {
                 (account.waiters).retain(|(claim, _)| !Arc::ptr_eq(claim, &self.claim));
@@ -300,5 +318,23 @@ impl Drop for Share {
                 ledger.accounts.remove(client);
             }
         });
+    }
+}
+
+#[kunit_tests(rpcrdma_budget)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_stuck_call_does_not_put_a_client_behind_a_crowd() -> Result {
+        let (mut account, limit) = (Account::new()?, 512 << 20);
+        account.held = 1 << 20;
+        assert_eq!(account.burden(limit), 0);
+        assert!(account.may_have(1 << 20, 511 << 20, limit));
+        assert!(!account.may_have(1 << 20, 512 << 20, limit));
+        account.held = 8 << 20;
+        assert_eq!(account.burden(limit), 8 << 20);
+        assert!(!account.may_have(1 << 20, 504 << 20, limit));
+        Ok(())
     }
 }

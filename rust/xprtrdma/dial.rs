@@ -70,7 +70,7 @@ impl Step {
 
 pub(super) enum Phase {
     BackingOff,
-    /// Each step gets `patience` milliseconds.
+    /// The step gets `patience` milliseconds.
     Dialing {
         step: Step,
         deadline: u64,
@@ -103,6 +103,7 @@ pub(super) fn advance(
     now: u64,
 ) -> Result<Option<u64>, Reason> {
     let client = &endpoint.side.client;
+    let timeout = settings::CONNECT_TIMEOUT.get() as u64;
     let (step, patience) = match *phase {
         Phase::Up(ref mut liveness) => return Ok(connection::watch(endpoint, liveness, now)),
         Phase::BackingOff => {
@@ -110,9 +111,7 @@ pub(super) fn advance(
             if now < link.next_start {
                 return Ok(Some(link.next_start - now));
             }
-            let patience = link
-                .history
-                .started(now, settings::CONNECT_TIMEOUT.get() as u64);
+            let patience = link.history.started(now, timeout);
             drop(link);
             (resolve_address(endpoint, patience)?, patience)
         }
@@ -124,7 +123,10 @@ pub(super) fn advance(
             (Step::Address, Progress::AddressResolved) => {
                 (resolve_route(endpoint, patience)?, patience)
             }
-            (Step::Route, Progress::RouteResolved) => (connect(endpoint)?, patience),
+            (Step::Route, Progress::RouteResolved) => {
+                let longer = client.link.lock().history.requested(now, timeout);
+                (connect(endpoint)?, longer.unwrap_or(patience))
+            }
             (Step::Connect(ours), Progress::Established(theirs)) => {
                 established(endpoint, ours, theirs)?;
                 *phase = Phase::Up(Liveness::new());

@@ -33,7 +33,6 @@ use crate::{
     },
     sunrpc::Outgoing, //
 };
-use core::mem;
 use kernel::prelude::*;
 
 /// The milliseconds between two looks at resent calls, and between two while draining.
@@ -86,16 +85,23 @@ pub(super) fn may_be_discarded(rpc: &Outgoing<'_>) -> bool {
 ///
 /// Only a reply can raise the grant, or show that calls are ignored. That is worth one try for each
 /// size of the window.
-pub(super) fn should_ask_for_credits(live: &mut Live<Connection>, may_be_discarded: bool) -> bool {
-    let session = &mut live.state;
+pub(super) fn should_ask_for_credits(live: &Live<Connection>, may_be_discarded: bool) -> bool {
+    let session = &live.state;
     // Any calls in flight may yet be killed, and so keep their credits for long.
     let can_grow = (2..session.requested).contains(&session.window);
     let is_due = session.calls.len() + 1 == session.window && (may_be_discarded || can_grow);
-    is_due && mem::replace(&mut session.resends.asked_at, session.window) != session.window
+    is_due && session.resends.asked_at != session.window
+}
+
+/// Sends that NULL call. One that could not be sent does not count as a try.
+pub(super) fn ask_for_credits(connection: &Connection, live: &mut Live<Connection>) -> Result {
+    send_null(connection, live)?;
+    live.state.resends.asked_at = live.state.window;
+    Ok(())
 }
 
 /// Sends a NULL call. The caller has seen that there is a credit and a Receive for it.
-pub(super) fn send_null(connection: &Connection, live: &mut Live<Connection>) -> Result {
+fn send_null(connection: &Connection, live: &mut Live<Connection>) -> Result {
     let ((program, timeout), xid) = (live.state.resends.null, os::random());
     if live.state.calls.get(xid).is_some() {
         return Err(EEXIST);

@@ -107,8 +107,12 @@ pub(super) fn call(endpoint: &Arc<Endpoint<Connection>>, rpc: &Outgoing<'_>) -> 
         if may_be_discarded || should_ask {
             live.state.resends.null = (program(rpc), rpc.timeout());
         }
-        if should_ask && resend::send_null(connection, live).is_ok() {
-            return block(live);
+        if should_ask {
+            match resend::ask_for_credits(connection, live) {
+                Ok(()) => return block(live),
+                Err(_) if may_be_discarded => return Ok(Err(ENOBUFS)),
+                Err(_) => {}
+            }
         }
 
         match choose_and_submit(connection, live, rpc) {
@@ -200,7 +204,8 @@ fn submit(
 ) -> Result<(), Unsent> {
     let (xid, call, reply) = (rpc.xid(), rpc.call(), rpc.reply());
     let (client, is_staged) = (&connection.client, placement == Placement::Staged);
-    let is_unbounded = reply.shape().pages.len > 0 && rpc.procedure().is_unbounded();
+    let is_unbounded =
+        rpc.is_killable() && reply.shape().pages.len > 0 && rpc.procedure().is_unbounded();
     let (mut shapes, mut terms) = ([*call.shape(), *reply.shape()], live.state.terms);
     let mut room = reply.shape().len();
     if is_staged {
@@ -245,7 +250,7 @@ fn submit(
     (call.staging, call.is_direct, call.is_sending) = (staging, !is_staged, built.is_spliced);
     call.is_resent = rpc.is_resent();
     call.may_be_discarded = resend::may_be_discarded(rpc);
-    call.may_need_room = is_unbounded && room < super::LARGEST_REPLY && rpc.is_killable();
+    call.may_need_room = is_unbounded && room < super::LARGEST_REPLY;
     live.queues.send().submit(built.chain);
 
     trace::xprtrdma_post_send(live.id, xid, built.len);

@@ -106,6 +106,12 @@ class Nfsd:
         finally:
             self._guest.run(f"fsfreeze -u {EXPORT}")
 
+    def wait_for_frozen_threads(self, count: int) -> None:
+        def are_waiting() -> bool:
+            return self._guest.run("ps -C nfsd -o wchan:40=").stdout.count("percpu_rwsem") >= count
+
+        self._guest.wait_until(are_waiting, f"{count} nfsd threads to wait for the disk", 50)
+
     def stall(self) -> None:
         """Makes calls hang, acknowledged but unanswered, by stopping mountd."""
         self._guest.run("read -r pid </run/mountd.pid; kill -STOP $pid; exportfs -f")

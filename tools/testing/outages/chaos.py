@@ -113,13 +113,9 @@ class Chaos:
 
     def _freeze_disk(self) -> None:
         """The connections break meanwhile, so nfsd gets calls that it is still working on."""
-        server = self.rig.pair.server
-
-        def is_waiting() -> bool:
-            return "percpu_rwsem" in server.run("ps -C nfsd -o wchan:40=").stdout
-
-        with server.nfsd.frozen():
-            server.wait_until(is_waiting, "nfsd to wait for the disk", DEADLINE)
+        nfsd = self.rig.pair.server.nfsd
+        with nfsd.frozen():
+            nfsd.wait_for_frozen_threads(1)
             self._random.choice(list(self.rig.hosts.values())).break_connections()
             self._pause(1.5)
 

@@ -21,13 +21,6 @@ def start_write(rig, mount, size):
     return job
 
 
-def wait_for_threads(server, count):
-    def waiting():
-        return server.run("ps -C nfsd -o wchan:40=").stdout.count("percpu_rwsem") >= count
-
-    server.wait_until(waiting, f"{count} nfsd threads to wait for the disk")
-
-
 def finish(rig, writer, size):
     writer.wait(30)
     assert rig.pair.server.read_bytes("/export/file") == bytes(size)
@@ -41,7 +34,7 @@ def test_cut_while_the_server_is_slow(rig, transport):
     writer = start_write(rig, mount, 4096)
     with server.nfsd.frozen():
         writer.send("\n")
-        wait_for_threads(server, 1)
+        server.nfsd.wait_for_frozen_threads(1)
         with rig.cut():
             if transport == "tcp":
                 time.sleep(8)
@@ -70,7 +63,7 @@ def test_ignored_call_is_asked_again_and_holds_up_no_other(rig, version, module)
     delayed = {"sunrpc/rpc_task_sleep": 'q_name == "delayq"'}
     with tracing(rig.pair.client, delayed) as delays, server.nfsd.frozen():
         writer.send("\n")
-        wait_for_threads(server, 1)
+        server.nfsd.wait_for_frozen_threads(1)
         rig.client.break_connections()
         assert mount.statfs(3).wait(30).stdout == "ok\n" * 3
         rig.pair.client.wait_for_log("has not answered a call that was sent again", 10)
@@ -94,7 +87,7 @@ def test_more_ignored_calls_than_the_first_grant_hold_up_no_other(rig):
     writer = start_write(rig, mount, 40 * 4096)
     with server.nfsd.frozen():
         writer.send("\n")
-        wait_for_threads(server, 40)
+        server.nfsd.wait_for_frozen_threads(40)
         rig.client.break_connections()
         rig.pair.client.wait_for_log("has not answered a call that was sent again", 10)
         assert mount.statfs(3).wait(30).stdout == "ok\n" * 3
@@ -136,6 +129,21 @@ def test_idle_connection_outlasts_an_outage_of_the_server(rig, outage, module):
             assert rig.dropped_frames()
     assert mount.statfs(1).wait().stdout == "ok\n"
     assert rig.connects() == 1
+
+
+def test_server_that_closed_and_vanished_is_found_when_it_returns(rig):
+    """The client would wait long for that server's answer, but must look its address up again."""
+    client, mount = rig.start().pair.client, rig.pair.mount("3")
+    rig.pair.server.nfsd.restart()
+    client.wait_until(lambda: not rig.client.count("live_qps"), "the connection to end")
+    # An attempt that follows a close at once is a short one anyway.
+    time.sleep(1)
+    with rig.cut():
+        client.run("ip neighbour flush all")
+        call = mount.statfs(1)
+        client.wait_until(lambda: "FAILED" in client.run("ip neighbour").stdout, "ARP to fail")
+    assert call.wait(20).stdout == "ok\n"
+    assert rig.client.lines("cannot connect")
 
 
 @pytest.mark.debug_only

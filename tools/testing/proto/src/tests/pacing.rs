@@ -119,14 +119,15 @@ fn a_server_that_is_known_to_be_there_is_waited_for() {
         history.replied(0);
         history.ended(0, outcome, 0);
         history.heard(0, outcome == Outcome::Lost);
-        let first = history.started(delay, 100);
+        assert_eq!(history.started(delay, 100), 100);
+        let first = history.requested(delay, 100);
         history.ended(delay, Outcome::Failed, 0);
-        (first, history.started(9000, 100))
+        (first, history.requested(9000, 100))
     };
-    assert_eq!(wait_after(Outcome::Failed, 0), (6400, 100));
-    assert_eq!(wait_after(Outcome::Stillborn, 0), (6400, 100));
-    assert_eq!(wait_after(Outcome::Lost, 499), (100, 100));
-    assert_eq!(wait_after(Outcome::Lost, 500), (6400, 100));
+    assert_eq!(wait_after(Outcome::Failed, 0), (Some(6400), None));
+    assert_eq!(wait_after(Outcome::Stillborn, 0), (Some(6400), None));
+    assert_eq!(wait_after(Outcome::Lost, 499), (None, None));
+    assert_eq!(wait_after(Outcome::Lost, 500), (Some(6400), None));
 }
 
 #[test]

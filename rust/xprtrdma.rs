@@ -207,9 +207,9 @@ impl Client {
         let is_unserved = matches!(reason, Reason::Rejected(why) if why.is_unserved);
         match reason {
             Reason::Disconnected => link.history.heard(now, outcome == Outcome::Lost),
-            Reason::Rejected(_) | Reason::IGNORED | Reason::NO_ROOM => {
-                link.history.heard(now, false)
-            }
+            Reason::IGNORED | Reason::NO_ROOM => link.history.heard(now, false),
+            // A listener that refuses may have a dead adapter, which is about to be replaced.
+            _ if is_unserved => link.history.heard(now, false),
             _ => {}
         }
         match (was_up, reason) {

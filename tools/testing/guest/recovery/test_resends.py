@@ -146,6 +146,19 @@ def test_server_that_closed_and_vanished_is_found_when_it_returns(rig):
     assert rig.client.lines("cannot connect")
 
 
+def test_server_that_refuses_with_a_dead_adapter_is_not_waited_for(rig):
+    """A request is lost while the adapter is replaced, and must soon be followed by another."""
+    mount = rig.start().pair.mount("3")
+    rig.server.kill()
+    call = mount.statfs(1)
+    rig.pair.client.wait_until(lambda: rig.client.lines("cannot connect.*consumer"), "a refusal")
+    with rig.server.deaf():
+        before = rig.connects()
+        rig.pair.client.wait_until(lambda: rig.connects() >= before + 3, "further attempts", 20)
+    rig.server.revive()
+    assert call.wait().stdout == "ok\n"
+
+
 @pytest.mark.debug_only
 def test_call_is_not_encoded_again_while_the_server_can_reach_it(rig):
     """sunrpc's fault injection closes the connection just after a call has gone out."""

@@ -232,7 +232,7 @@ static int __init fault_init(void)
 	int err;
 
 	seq_buf_init(&violations, violation_text, sizeof(violation_text));
-	err = ib_register_client(&fault_client);
+	err = fault_watch_devices();
 	if (err)
 		return err;
 	directory = debugfs_create_dir(KBUILD_MODNAME, NULL);
@@ -246,7 +246,7 @@ static int __init fault_init(void)
 static void __exit fault_exit(void)
 {
 	debugfs_remove(directory);
-	ib_unregister_client(&fault_client);
+	fault_unwatch_devices();
 	cancel_work_sync(&fault_doom_work);
 }
 

@@ -67,7 +67,7 @@ void fault_set_limits(const struct fault_limits *new)
 		apply_limits(dev);
 }
 
-/* The core frees QP1's PD, which is older than the wrappers, through them too. */
+/* The core frees QP1's PD, which is not counted, through the wrappers too. */
 static DEFINE_XARRAY(pds);
 
 static int fault_alloc_pd(struct ib_pd *pd, struct ib_udata *udata)
@@ -75,7 +75,7 @@ static int fault_alloc_pd(struct ib_pd *pd, struct ib_udata *udata)
 	struct fault_device *dev = fault_device(pd->device);
 	int err;
 
-	if (udata)
+	if (udata || READ_ONCE(dev->registrar) == current)
 		return dev->real.alloc_pd(pd, udata);
 	err = fault_inject(FAULT_ALLOC_PD) ?: xa_insert(&pds, (unsigned long)pd, pd, GFP_KERNEL);
 	if (err)
@@ -121,24 +121,34 @@ static void fault_dealloc_driver(struct ib_device *ib)
 	module_put(THIS_MODULE);
 }
 
-static int add_device(struct ib_device *ib)
+/* work.c relies on a driver that copies each work request as it is posted. */
+static bool is_soft(struct ib_device *ib)
 {
+	return ib->ops.driver_id == RDMA_DRIVER_RXE || ib->ops.driver_id == RDMA_DRIVER_SIW;
+}
+
+/*
+ * This runs before any ib_client hears of the device. Our own add() would be
+ * too late: rdma_cm's comes first, and connections can be made in between.
+ */
+static int wrap_device(struct device *device)
+{
+	struct ib_device *ib = container_of(device, struct ib_core_device, dev)->owner;
 	struct fault_device *dev;
 
-	/* work.c relies on a driver that copies each work request as it is posted. */
-	if (ib->ops.driver_id != RDMA_DRIVER_RXE && ib->ops.driver_id != RDMA_DRIVER_SIW)
-		return -EOPNOTSUPP;
+	/* A device has a twin in each other network namespace. */
+	if (device != &ib->dev || !is_soft(ib))
+		return 0;
 
 	/* Injected allocation failures must not let a device escape the checker. */
 	dev = kzalloc(sizeof(*dev), GFP_KERNEL | __GFP_NOFAIL);
 	dev->ib = ib;
+	dev->registrar = current;
 	dev->real = ib->ops;
 	dev->real_attrs = ib->attrs;
 	__module_get(THIS_MODULE);
-	scoped_guard(spinlock_irqsave, &fault_lock) {
+	scoped_guard(spinlock_irqsave, &fault_lock)
 		list_add(&dev->node, &devices);
-		apply_limits(dev);
-	}
 
 #define WRAP(verb) smp_store_release(&ib->ops.verb, fault_##verb)
 	/* Whatever undoes or uses an object is wrapped before what makes it. */
@@ -160,7 +170,44 @@ static int add_device(struct ib_device *ib)
 	return 0;
 }
 
-struct ib_client fault_client = {
-	.name = KBUILD_MODNAME,
-	.add = add_device,
-};
+static int add_device(struct ib_device *ib)
+{
+	struct fault_device *dev;
+
+	if (!is_soft(ib))
+		return -EOPNOTSUPP;
+	dev = fault_device(ib);
+	guard(spinlock_irqsave)(&fault_lock);
+	WRITE_ONCE(dev->registrar, NULL);
+	apply_limits(dev);
+	return 0;
+}
+
+static struct class_interface interface = { .add_dev = wrap_device };
+static struct ib_client client = { .name = KBUILD_MODNAME, .add = add_device };
+
+int fault_watch_devices(void)
+{
+	/* The core does not export its class, but gives it to every device. */
+	struct ib_device *sample = _ib_alloc_device(sizeof(*sample), &init_net);
+	int err;
+
+	if (!sample)
+		return -ENOMEM;
+	interface.class = sample->dev.class;
+	ib_dealloc_device(sample);
+
+	err = class_interface_register(&interface);
+	if (err)
+		return err;
+	err = ib_register_client(&client);
+	if (err)
+		class_interface_unregister(&interface);
+	return err;
+}
+
+void fault_unwatch_devices(void)
+{
+	ib_unregister_client(&client);
+	class_interface_unregister(&interface);
+}

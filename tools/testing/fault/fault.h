@@ -76,6 +76,7 @@ struct fault_device {
 	struct ib_device *ib;
 	struct ib_device_ops real;
 	struct ib_device_attr real_attrs;
+	struct task_struct *registrar;	/* while it makes the core's own objects */
 	unsigned int objects;	/* CQs, QPs and regions */
 	bool dead;
 };
@@ -127,7 +128,8 @@ int fault_refuse_limit(void);
 __printf(2, 3) void fault_violation(struct fault_device *dev, const char *fmt, ...);
 
 /* device.c */
-extern struct ib_client fault_client;
+int fault_watch_devices(void);
+void fault_unwatch_devices(void);
 struct fault_device *fault_device(struct ib_device *ib);
 struct fault_device *fault_device_get(const char *name);
 void fault_set_limits(const struct fault_limits *limits);

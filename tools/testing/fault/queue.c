@@ -44,7 +44,7 @@ int fault_create_cq(struct ib_cq *ib, const struct ib_cq_init_attr *attr,
 	int err;
 
 	/* Only the CQs of ib_alloc_cq() have this array, and complete through ib_cqe. */
-	if (!ib->wc)
+	if (!ib->wc || READ_ONCE(dev->registrar) == current)
 		return dev->real.create_cq(ib, attr, bundle);
 	if (attr->cqe > dev->ib->attrs.max_cqe)
 		return fault_refuse_limit();

@@ -54,3 +54,17 @@ def test_dead_adapter_and_wrong_byte_are_seen_under_the_c_module(rig):
     rig.server.revive()
     with pytest.raises(GuestError, match="wrong bytes"):
         work.finish()
+
+
+@pytest.mark.debug
+def test_connection_made_while_a_device_is_being_added_is_checked(rig):
+    """rdma_cm can use a new device before any later client of the core has been told of it."""
+    client = rig.start().pair.client
+    client.sysctl("rdma_reconnect_delay_ms", 10)
+    work = rig.run(rig.pair.mount("3"), "small")
+    for _ in range(3):
+        rig.client.remove_device()
+        rig.client.add_device()
+        work.progress()
+        assert rig.client.count("live_qps") == 1
+    work.finish()

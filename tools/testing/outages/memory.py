@@ -28,14 +28,27 @@ def _text_range(guest: Guest) -> tuple[int, int]:
     return int(start, 16), int(start, 16) + size
 
 
+def _leaky_range(guest: Guest) -> tuple[int, int]:
+    """Where siw_mr_add_mem is, if siw is loaded.
+
+    In Linux 7.3, siw_alloc_mr leaks its page list when that function fails, whoever its caller is.
+    """
+    symbols = guest.run("grep -F '[siw]' /proc/kallsyms | sort", check=False).stdout
+    found = re.search(r"^(\w+) \w siw_mr_add_mem\s.*\n(\w+) ", symbols, re.M)
+    return (int(found[1], 16), int(found[2], 16)) if found else (0, 0)
+
+
 class Allocations:
-    """Make it once the module is loaded."""
+    """Make it once the module and the adapter's driver are loaded."""
 
     def __init__(self, guest: Guest) -> None:
         self._guest = guest
-        start, end = _text_range(guest)
-        self._set("require-start", hex(start))
-        self._set("require-end", hex(end))
+        for rule, (start, end) in (
+            ("require", _text_range(guest)),
+            ("reject", _leaky_range(guest)),
+        ):
+            self._set(f"{rule}-start", hex(start))
+            self._set(f"{rule}-end", hex(end))
         self._set("stacktrace-depth", 32)
         self._set("ignore-gfp-wait", "N")
         self._set("verbose", 0)

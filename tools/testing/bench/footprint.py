@@ -86,11 +86,10 @@ def allocations(kernel: Kernel) -> Iterator[Row]:
     with Pair(kernel, single=True) as pair:
         for transport in (Transport("c"), Transport("rust")):
             mount = transport.mount(pair)
-            # The pools grow until they have met the deepest queue, and that is not steady state.
-            for operation in ("read", "write"):
-                with Load(Workload(operation, 4 * KIB, 128, 1000), mount) as load:
-                    load.run()
             for name in SMALL_JOBS:
+                # The pools follow the depth of the queue, and their growth is not steady state.
+                with Load(JOBS[name].times(0.5), mount) as load:
+                    load.run()
                 job = JOBS[name]._replace(repeats=64)
                 with Load(job, mount) as load, transport_allocations(pair.client) as found:
                     load.run()

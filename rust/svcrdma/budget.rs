@@ -176,15 +176,15 @@ pub(super) struct Budget {
 impl Budget {
     pub(super) fn new() -> Result<Arc<Self>> {
         let budget = pin_init!(Self {
-                   ledger <- new_mutex!(Ledger {
-        limit: 0,
-                       held: 0,
-                       accounts: RBTree::new(),
-                       queue: RBTree::new(),
-                       turns: 0,
-                   }),
-                   is_tight: AtomicFlag::new(false),
-               });
+            ledger <- new_mutex!(Ledger {
+                limit: 0,
+                held: 0,
+                accounts: RBTree::new(),
+                queue: RBTree::new(),
+                turns: 0,
+            }),
+            is_tight: AtomicFlag::new(false),
+        });
         Arc::pin_init(budget, GFP_KERNEL)
     }
 

@@ -81,14 +81,21 @@ def test_lost_network_fails_every_call_at_once_if_the_server_has_closed(rig, tra
     assert sum("no route" in attempt.text for attempt in attempts) <= 3
 
 
-def test_lost_network_fails_calls_when_their_timeout_has_run_out(rig):
-    """TCP is left out, because it takes the default time-out's 180 s whatever `timeo` says."""
-    mount = mount_on_eth1(rig, "rxe", "3", f"{FATAL},timeo=30,retrans=1")
+@pytest.mark.parametrize(
+    ("transport", "options", "deadline"),
+    [
+        ("rxe", ",timeo=30,retrans=1", 60),
+        *(pytest.param(name, "", 240, marks=pytest.mark.slow) for name in ("rxe", "tcp")),
+    ],
+)
+def test_lost_network_fails_calls_when_their_timeout_has_run_out(rig, transport, options, deadline):
+    """TCP takes the default time-out's 180 s whatever `timeo` says."""
+    mount = mount_on_eth1(rig, transport, "3", FATAL + options)
     rig.pair.server.run("ip address flush dev eth1")
     calls = mount.statfs(20)
     wait_for_calls(rig.pair.client, 20)
     rig.pair.client.run("ip address flush dev eth1")
-    assert calls.wait().stdout.split() == ["ENETUNREACH"] * 20
+    assert calls.wait(deadline).stdout.split() == ["ENETUNREACH"] * 20
 
 
 @transports

@@ -74,14 +74,7 @@ impl Row {
 pub fn parse(text: &str) -> Vec<Row> {
     let mut rows: Vec<_> = text.lines().map(Row::parse).collect();
     rows.retain(|row| !row.0.is_empty());
-    rows.sort_by_cached_key(|row| {
-        (
-            row.text("role"),
-            row.text("peer"),
-            row.number("id"),
-            row.text("local"),
-        )
-    });
+    rows.sort_by_cached_key(|row| (row.text("role"), row.text("peer"), row.number("id")));
     rows
 }
 

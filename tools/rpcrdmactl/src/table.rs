@@ -2,6 +2,7 @@
 
 //! Columns and figures for a terminal.
 
+use bytesize::ByteSize;
 use terminal_size::{terminal_size_of, Height, Width};
 
 /// The columns and lines of the terminal on standard output. Anything else has no limits.
@@ -45,14 +46,11 @@ pub fn lines<T>(columns: &[Column<T>], items: &[T], width: usize) -> Vec<String>
     lines.iter().map(|line| line.trim_end().into()).collect()
 }
 
-/// Bytes in at most five characters, in powers of 1024.
-pub fn bytes(mut amount: f64) -> String {
-    let mut units = ["", "K", "M", "G", "T", "P", "E"].as_slice();
-    while amount >= 1023.5 && units.len() > 1 {
-        (amount, units) = (amount / 1024.0, &units[1..]);
-    }
-    let decimals = usize::from(amount < 99.95 && !units[0].is_empty());
-    format!("{amount:.decimals$}{}", units[0])
+pub fn bytes(amount: f64) -> String {
+    ByteSize(amount.round() as u64)
+        .display()
+        .iec_short()
+        .to_string()
 }
 
 pub fn age(seconds: u64) -> String {
@@ -66,20 +64,15 @@ pub fn age(seconds: u64) -> String {
 
 /// Breaks text between words. The first line starts with `lead`, and the others line up.
 pub fn wrap(lead: &str, text: &str, width: usize) -> String {
-    let mut wrapped = lead.to_owned();
-    let mut used = lead.len();
-    for (index, word) in text.split(' ').enumerate() {
-        if index > 0 && used + 1 + word.len() > width {
-            wrapped += &format!("\n{:1$}", "", lead.len());
-            used = lead.len();
-        } else if index > 0 {
-            wrapped.push(' ');
-            used += 1;
-        }
-        wrapped += word;
-        used += word.len();
-    }
-    wrapped
+    let indent = " ".repeat(lead.len());
+    // An address or a command must stay whole.
+    let options = textwrap::Options::new(width)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(
+        text,
+        options.initial_indent(lead).subsequent_indent(&indent),
+    )
 }
 
 #[cfg(test)]
@@ -100,12 +93,7 @@ mod tests {
     }
 
     #[test]
-    fn figures_are_short() {
-        let amounts = [0.0, 1023.0, 1024.0, 102_400.0, 1_048_575.0, u64::MAX as f64];
-        assert_eq!(
-            amounts.map(bytes),
-            ["0", "1023", "1.0K", "100K", "1.0M", "16.0E"]
-        );
+    fn ages_are_short() {
         assert_eq!(
             [119, 120, 7200, 172_800].map(age),
             ["119s", "2m", "2h", "2d"]

@@ -37,24 +37,16 @@ const COLUMNS: [Column<Row>; 9] = [
     Left("DEVICE", |row| row.pair("device", "port")),
 ];
 
-/// What tells a line from the others in the next reading.
-fn identity(row: &Row) -> String {
-    match row.number("id") {
-        Some(id) => id.to_string(),
-        None => ["role", "local", "peer"].map(|key| row.text(key)).join(" "),
-    }
-}
-
 /// The connections of `after` with their rates added, busiest first.
 fn rates(before: &[Row], after: &[Row], seconds: f64) -> Vec<Row> {
-    let before: HashMap<_, _> = before.iter().map(|row| (identity(row), row)).collect();
+    let before: HashMap<_, _> = before.iter().map(|row| (row.number("id"), row)).collect();
     let mut rows: Vec<_> = after
         .iter()
         .filter(|row| !row.is_listener())
         .cloned()
         .collect();
     for row in &mut rows {
-        let earlier = before.get(&identity(row));
+        let earlier = before.get(&row.number("id"));
         for counter in COUNTERS {
             let then = earlier.and_then(|row| row.number(counter)).unwrap_or(0);
             let now = row.number(counter).unwrap_or(0);
@@ -144,15 +136,6 @@ mod tests {
     }
 
     #[test]
-    fn addresses_stand_in_for_a_missing_id() {
-        let before = "local=a bytes_sent=100\nlocal=b bytes_sent=50";
-        assert_eq!(
-            sent(before, "local=b bytes_sent=60\nlocal=a bytes_sent=100"),
-            [5.0, 0.0]
-        );
-    }
-
-    #[test]
     fn a_counter_that_fell_counts_from_zero() {
         assert_eq!(sent("id=1 bytes_sent=100", "id=1 bytes_sent=8"), [4.0]);
     }
@@ -166,7 +149,7 @@ mod tests {
         );
         let text = render(&rows, (80, 4));
         assert!(
-            text.starts_with("connections: 2, sent: 2.0K/s, received: 0/s\n"),
+            text.starts_with("connections: 2, sent: 2.0K/s, received: 0B/s\n"),
             "{text}"
         );
         assert!(text.contains("busy") && !text.contains("idle"), "{text}");

@@ -125,7 +125,7 @@ pub fn nfsd(module: &Module) -> Nfsd {
     let waiting = connections::read(module).ok().map(|rows| {
         rows.iter()
             .filter(|row| row.is_listener() && row.get("state") == "waiting")
-            .filter(|row| row.number("netns").is_none_or(|netns| Some(netns) == ours))
+            .filter(|row| row.number("netns") == ours)
             .map(|row| row.text("local"))
             .collect()
     });

@@ -36,5 +36,13 @@ targets += rust/os/bindings_generated.rs
 $(obj)/rust/os/bindings_generated.rs: $(src)/rust/os/shims.c $(src)/rust/os/bindgen_parameters FORCE
 	$(call if_changed_dep,rpcrdma_bindgen)
 
-$(obj)/rust/rpcrdma.o: $(obj)/rust/os/bindings_generated.rs
-$(obj)/rust/rpcrdma.o: export RPCRDMA_BINDINGS = $(abspath $(obj)/rust/os/bindings_generated.rs)
+# trace.h is the one list of the tracepoints.
+quiet_cmd_rpcrdma_events = GEN     $@
+      cmd_rpcrdma_events = sed -n 's/^\([A-Z]*\)_EVENT(\([a-z_]*\));$$/event!(\1, \2);/p' $< >$@
+
+targets += rust/os/trace_generated.rs
+$(obj)/rust/os/trace_generated.rs: $(src)/rust/os/trace.h FORCE
+	$(call if_changed,rpcrdma_events)
+
+$(obj)/rust/rpcrdma.o: $(obj)/rust/os/bindings_generated.rs $(obj)/rust/os/trace_generated.rs
+$(obj)/rust/rpcrdma.o: export RPCRDMA_GENERATED = $(abspath $(obj)/rust/os)

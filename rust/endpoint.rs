@@ -5,58 +5,72 @@
 //! An endpoint has one owner, a work item, which alone opens it and alone tears it down. Handlers
 //! only note what has happened, and wake the owner. The first [`Reason`] noted ends the endpoint.
 //!
-//! The locks, from the outside in, are `phase`, `live` and `signals`. Only `signals` may be taken
-//! by a connection manager's handler or in interrupt context.
+//! While it is open, one mutex guards its queue pair and its side's state, and there are two ways
+//! to take that:
+//!
+//! - [`Endpoint::locked`] gives only the state, so nothing can be submitted.
+//! - [`Endpoint::locked_then_post`] gives the queue pair too, and then runs [`EndpointOps::post`],
+//!   so nothing that was submitted can be forgotten.
+//!
+//! The locks, from the outside in, are `owner`, `open` and `events`. Only `events` may be taken by
+//! a connection manager's handler or in interrupt context.
 
 #![forbid(unsafe_code)]
 
 mod compose;
 mod events;
-pub(crate) mod hub;
 mod linger;
-mod live;
 mod liveness;
+mod open;
 mod poll;
 mod reason;
-pub(crate) mod report;
+pub(crate) mod registry;
+pub(crate) mod status;
 
 pub(crate) use self::{
     compose::{
         Composed,
         Inline, //
     },
-    events::Progress,
-    live::Live,
+    events::{
+        CmState,
+        LocalEnd, //
+    },
     liveness::Liveness,
-    reason::Reason, //
+    open::OpenEndpoint,
+    reason::{
+        Action,
+        Capability,
+        Cause,
+        Reason, //
+    }, //
 };
 
 use self::{
-    events::Signals,
-    hub::Hub,
-    linger::Lingering, //
+    events::Events,
+    linger::Lingering,
+    registry::Registry, //
 };
 use crate::{
     ib::{
-        Capacity,
         CmId,
-        Domain,
-        Flushed,
+        Posted,
+        ProtectionDomain,
+        QpCapacity,
         QueuePair,
         Received,
-        Retired, //
+        SendDone, //
     },
     os::{
         self,
-        memory::{
-            Scope,
-            GFP_TRY, //
-        },
+        compat::GFP_TRY,
+        memory::Scope,
         work::{
             Work,
             Worker, //
         }, //
-    }, //
+    },
+    proto::Millis, //
 };
 use core::mem;
 use kernel::{
@@ -69,12 +83,9 @@ use kernel::{
         new_mutex,
         new_spinlock_irq,
         Arc,
+        ArcBorrow,
         Mutex,
         SpinLockIrq, //
-    },
-    time::{
-        delay::fsleep,
-        Delta, //
     },
     workqueue::{
         self,
@@ -82,100 +93,114 @@ use kernel::{
     }, //
 };
 
-/// The depth of the hardware's send queue. With the drain's slot it stays below a power of two.
+/// The depth of the hardware's send queue. Drivers add an entry or two, and round up to a power of
+/// two.
 pub(crate) const SEND_DEPTH: usize = 254;
 
-/// How soon, in milliseconds, work that lacked memory is tried again.
-const RETRY_DELAY: u64 = 10;
+/// How soon work that lacked memory is tried again.
+const RETRY_DELAY: Millis = 10;
 
 /// How many times a thread tries to find memory for a reply.
-const TRIES: usize = 200;
+const REPLY_TRIES: usize = 200;
 
-/// Something that happened to this many work requests, for a side's tracepoints.
-pub(crate) enum Activity {
-    ReceivesPosted(usize),
-    Sent(usize),
-}
-
-/// What the client or the server adds to an endpoint.
-pub(crate) trait Side: Send + Sync + Sized + 'static {
-    /// What the owner remembers from one run to the next.
+/// What the client or the server adds to an endpoint. It is implemented by their `Connection`.
+pub(crate) trait EndpointOps: Send + Sync + Sized + 'static {
+    /// What the owner remembers from one step to the next.
     type Phase: Send + Unpin;
-
     /// What exists while there is a queue pair, and is dropped after it.
     type State: Send + Unpin;
-
     /// What comes back from the send queue.
     type Tag: Send + Unpin;
 
-    /// Takes the owner's next step, and returns the milliseconds until another is due.
-    fn advance(
-        this: &Arc<Endpoint<Self>>,
+    /// Takes the owner's next step, and returns the time until another is due.
+    fn step(
+        endpoint: ArcBorrow<'_, Endpoint<Self>>,
         phase: &mut Self::Phase,
-        now: u64,
-    ) -> Result<Option<u64>, Reason>;
+        now: Millis,
+    ) -> Result<Option<Millis>, Reason>;
 
-    /// The number that the status file and the tracepoints know the connection by.
-    fn id(&self) -> u64;
-
-    fn trace(id: u64, activity: Activity);
-
-    /// Sees to it that [`Endpoint::poll`] is called. This may run in interrupt context.
-    fn interrupted(this: &Arc<Endpoint<Self>>) {
-        this.poll_soon();
+    /// Sees to it that [`OpenEndpoint::poll`] is called. This may run in interrupt context.
+    fn on_interrupt(endpoint: ArcBorrow<'_, Endpoint<Self>>) {
+        endpoint.schedule_poll();
     }
 
-    fn received(&self, live: &mut Live<Self>, message: Received) -> Result<(), Reason>;
+    fn on_receive(open: &mut OpenEndpoint<'_, Self>, received: Received) -> Result<(), Reason>;
 
-    fn retired(&self, live: &mut Live<Self>, retired: Retired<Self::Tag>);
+    fn on_send_done(open: &mut OpenEndpoint<'_, Self>, done: SendDone<Self::Tag>);
 
-    /// Posts Receives and starts work that had to wait. It runs before each flush.
-    fn refill(&self, live: &mut Live<Self>) -> Result<Flushed, Reason>;
+    /// Starts the work that had to wait, posts all that has been submitted, and tells sunrpc what
+    /// it can do now.
+    fn post(open: &mut OpenEndpoint<'_, Self>) -> Result<Posted, Reason>;
 
-    /// Tells sunrpc what it can do now. It runs after each flush.
-    fn notify(this: &Arc<Endpoint<Self>>, live: &mut Live<Self>) -> Result<(), Reason>;
+    /// The endpoint is over: the peer can reach none of our memory, and nothing refers to any.
+    fn on_closed(endpoint: ArcBorrow<'_, Endpoint<Self>>, phase: Self::Phase, reason: Reason);
 
-    /// The endpoint is over: the peer can reach none of our memory, and every lease has ended.
-    fn ended(this: &Arc<Endpoint<Self>>, phase: Self::Phase, reason: Reason);
+    /// Fires the side's tracepoint for so many Receives that were posted.
+    fn trace_receives_posted(&self, count: usize);
+
+    /// Fires the side's tracepoint for so many operations of the send queue that completed.
+    fn trace_sends_completed(&self, count: usize);
 
     /// Whether the owner may use the memory reserves.
-    fn is_vital(&self) -> bool {
+    fn may_use_reserves(&self) -> bool {
         false
     }
 }
 
+/// What only the owner touches.
+struct Owner<P> {
+    /// `None` after the tear-down.
+    phase: Option<P>,
+    lingering: Option<Lingering>,
+}
+
+/// The part of an endpoint that holds the device. The fields are dropped in this order.
+struct Resources<C: EndpointOps> {
+    qp: QueuePair<C::Tag>,
+    state: C::State,
+    /// How the latest post went. The owner repeats one that ran out of memory.
+    posted: Posted,
+}
+
 #[pin_data]
-pub(crate) struct Endpoint<S: Side> {
-    pub(crate) side: S,
-    /// The first is `None` after the tear-down, and the second before it.
+pub(crate) struct Endpoint<C: EndpointOps> {
+    pub(crate) connection: C,
     #[pin]
-    phase: Mutex<(Option<S::Phase>, Option<Lingering>)>,
+    owner: Mutex<Owner<C::Phase>>,
     #[pin]
-    live: Mutex<Option<Live<S>>>,
+    open: Mutex<Option<Resources<C>>>,
     #[pin]
-    signals: SpinLockIrq<Signals>,
-    /// Whether `signals` has a reason.
+    events: SpinLockIrq<Events>,
+    /// Whether `events` has a reason.
     has_ended: AtomicFlag,
     #[pin]
     work: Work<Self>,
     #[pin]
     poller: workqueue::Work<Self>,
-    pub(crate) hub: Arc<Hub>,
+    pub(crate) registry: Arc<Registry>,
 }
 
-impl<S: Side> Endpoint<S> {
+impl<C: EndpointOps> Endpoint<C> {
     /// Makes an endpoint whose owner first runs at [`Endpoint::wake`] or [`Endpoint::end`].
-    pub(crate) fn new(hub: Arc<Hub>, side: S, phase: S::Phase) -> Result<Arc<Self>> {
-        let queue = hub.queue.clone();
+    pub(crate) fn new(
+        registry: Arc<Registry>,
+        connection: C,
+        phase: C::Phase,
+    ) -> Result<Arc<Self>> {
+        let queue = registry.owners.clone();
+        let owner = Owner {
+            phase: Some(phase),
+            lingering: None,
+        };
         let endpoint = pin_init!(&this in Self {
-            side,
-            phase <- new_mutex!((Some(phase), None)),
-            live <- new_mutex!(None),
-            signals <- new_spinlock_irq!(Signals::default()),
+            connection,
+            owner <- new_mutex!(owner),
+            open <- new_mutex!(None),
+            events <- new_spinlock_irq!(Events::default()),
             has_ended: AtomicFlag::new(false),
             work <- Work::new(this, queue),
             poller <- new_work!(),
-            hub,
+            registry,
         });
         Arc::pin_init(endpoint, GFP_TRY)
     }
@@ -185,139 +210,140 @@ impl<S: Side> Endpoint<S> {
     }
 
     /// Has the owner take a step.
-    pub(crate) fn wake(self: &Arc<Self>) {
+    pub(crate) fn wake(self: ArcBorrow<'_, Self>) {
         if !self.has_ended() {
-            Self::kick(self);
+            self.schedule();
         }
     }
 
     /// Makes the queue pair and posts the first Receives. This is for the owner.
     pub(crate) fn open(
-        self: &Arc<Self>,
+        self: ArcBorrow<'_, Self>,
         id: Arc<CmId>,
-        capacity: &Capacity,
-        state: S::State,
+        capacity: &QpCapacity,
+        state: C::State,
     ) -> Result<(), Reason> {
-        let domain = Domain::new(id).map_err(Reason::verb(Reason::MAKING_PD))?;
-        let queues = QueuePair::new(domain, &self.hub.cache, capacity, self.clone());
-        *self.live.lock() = Some(Live {
-            queues: queues.map_err(Reason::verb(Reason::MAKING_QP))?,
-            id: self.side.id(),
+        let pd = ProtectionDomain::new(id).map_err(Action::AllocatePd.failed())?;
+        let qp = QueuePair::new(pd, &self.registry.cache, capacity, Arc::from(self));
+        let qp = qp.map_err(Action::CreateQp.failed())?;
+        *self.open.lock() = Some(Resources {
+            qp,
             state,
-            flushed: Flushed::Done,
+            posted: Posted::All,
         });
-        match self.retry() {
-            Some(Flushed::Done) => Ok(()),
-            _ => Err(Reason::Verb("allocating receive buffers", ENOMEM)),
+        match self.post() {
+            Some(Posted::All) => Ok(()),
+            _ => Err(Reason::Failed(Action::AllocateReceives, ENOMEM)),
         }
     }
 
-    /// Does whatever is left undone, and says whether that was all.
-    fn retry(self: &Arc<Self>) -> Option<Flushed> {
-        self.with(|_| Ok(()))?;
-        self.quietly(|live| live.flushed)
+    /// Runs `action` on the state of an open endpoint. It must give no cause to post anything.
+    pub(crate) fn locked<R>(&self, action: impl FnOnce(&mut C::State) -> R) -> Option<R> {
+        (*self.open.lock())
+            .as_mut()
+            .map(|resources| action(&mut resources.state))
     }
 
-    /// Runs `action` on an open endpoint, and then posts what it submitted. An error ends it.
+    /// Runs `action` on an open endpoint, and then [`EndpointOps::post`]. An error ends the
+    /// endpoint.
     ///
-    /// Returns `None` if the action did not run or failed. Then [`Side::ended`] is sure to follow,
-    /// unless the endpoint has yet to be opened.
-    pub(crate) fn with<R>(
-        self: &Arc<Self>,
-        action: impl FnOnce(&mut Live<S>) -> Result<R, Reason>,
+    /// Returns `None` if the action did not run or failed. Then [`EndpointOps::on_closed`] is sure
+    /// to follow, unless the endpoint has yet to be opened.
+    pub(crate) fn locked_then_post<R>(
+        self: ArcBorrow<'_, Self>,
+        action: impl FnOnce(&mut OpenEndpoint<'_, C>) -> Result<R, Reason>,
     ) -> Option<R> {
         let _scope = Scope::no_io();
-        let mut guard = self.live.lock();
-        let live = (*guard).as_mut().filter(|_| !self.has_ended())?;
-        let result = action(live).map_err(|reason| self.end(reason)).ok()?;
-        match self.pump(live) {
-            Ok(flushed) if mem::replace(&mut live.flushed, flushed) < flushed => self.wake(),
+        let mut guard = self.open.lock();
+        let Resources { qp, state, posted } = (*guard).as_mut().filter(|_| !self.has_ended())?;
+        let mut open = OpenEndpoint {
+            endpoint: self,
+            connection: &self.connection,
+            qp,
+            state,
+        };
+        let result = action(&mut open).map_err(|reason| self.end(reason)).ok()?;
+        match C::post(&mut open) {
+            // Memory has just run out, so the owner must start its retries.
+            Ok(now) if mem::replace(posted, now) < now => self.wake(),
             Ok(_) => {}
             Err(reason) => self.end(reason),
         }
         Some(result)
     }
 
-    /// Like [`Endpoint::with`], for sending a reply. It sleeps and tries again while memory is short.
+    /// Like [`Endpoint::locked_then_post`], for a thread that sends a reply. While `submit` finds
+    /// no memory, it sleeps without the lock and tries again.
     ///
     /// Failure ends the endpoint, which is how the peer learns of a lost reply (RFC 8166, 4.5.4).
-    pub(crate) fn insist(
-        self: &Arc<Self>,
-        step: &'static str,
-        mut action: impl FnMut(&mut Live<S>) -> Result<Result, Reason>,
+    pub(crate) fn retry_on_enomem(
+        self: ArcBorrow<'_, Self>,
+        action: Action,
+        mut submit: impl FnMut(&mut OpenEndpoint<'_, C>) -> Result<Result, Reason>,
     ) {
-        for _ in 0..TRIES {
-            let attempt =
-                self.with(|live| Flushed::unless_short(action(live)?).map_err(Reason::verb(step)));
-            if attempt != Some(Flushed::Starved) {
+        for _ in 0..REPLY_TRIES {
+            let attempt = self.locked_then_post(|open| {
+                Posted::from_result(submit(open)?).map_err(action.failed())
+            });
+            if attempt != Some(Posted::OutOfMemory) {
                 return;
             }
-            fsleep(Delta::from_millis(RETRY_DELAY as i64));
+            os::sleep(RETRY_DELAY);
         }
-        self.end(Reason::Verb(step, ENOMEM));
+        self.end(Reason::Failed(action, ENOMEM));
     }
 
-    /// Runs an action that gives no cause to post anything, or to tell sunrpc.
-    pub(crate) fn quietly<R>(&self, action: impl FnOnce(&mut Live<S>) -> R) -> Option<R> {
-        (*self.live.lock()).as_mut().map(action)
+    /// Posts whatever is left undone, and says whether that was all.
+    fn post(self: ArcBorrow<'_, Self>) -> Option<Posted> {
+        self.locked_then_post(|_| Ok(()))?;
+        (*self.open.lock())
+            .as_ref()
+            .map(|resources| resources.posted)
     }
 
-    fn pump(self: &Arc<Self>, live: &mut Live<S>) -> Result<Flushed, Reason> {
-        let refilled = self.side.refill(live)?;
-        let flushed = live
-            .queues
-            .send()
-            .flush()
-            .map_err(Reason::verb(Reason::POSTING_SEND))?;
-        S::notify(self, live)?;
-        Ok(refilled.max(flushed))
-    }
-
-    fn step(self: &Arc<Self>, phase: &mut S::Phase) -> Result<Option<u64>, Reason> {
+    fn step(self: ArcBorrow<'_, Self>, phase: &mut C::Phase) -> Result<Option<Millis>, Reason> {
         let now = os::now();
         let grace = self.check_port(now)?;
-        let next = S::advance(self, phase, now)?;
-        let retry = (self.retry() == Some(Flushed::Starved)).then_some(RETRY_DELAY);
+        let next = C::step(self, phase, now)?;
+        let retry = (self.post() == Some(Posted::OutOfMemory)).then_some(RETRY_DELAY);
         Ok([grace, next, retry].into_iter().flatten().min())
     }
 
     /// Lets go of the device without waiting for the peer. Only the id of an orderly close stays.
-    fn tear_down(self: &Arc<Self>, phase: S::Phase) -> Option<Lingering> {
+    fn tear_down(self: ArcBorrow<'_, Self>, phase: C::Phase) -> Option<Lingering> {
         // Whoever was posting has finished once we have the lock, and nobody starts afterwards.
-        let live = self.live.lock().take();
-        let (id, was_established, is_dead) = self.last_signals();
-        if let Some(mut live) = live {
-            if was_established {
-                live.queues.domain().id().disconnect();
-            }
-            if is_dead {
-                live.queues.expect_no_completions();
-            }
+        let resources = self.open.lock().take();
+        let id = self.take_cm_id();
+        let was_established = self.is_established();
+        if let Some(resources) = resources.as_ref().filter(|_| was_established) {
+            resources.qp.pd().id().disconnect();
         }
+        drop(resources);
         let reason = self.reason().unwrap_or(Reason::Closed);
-        S::ended(self, phase, reason);
+        C::on_closed(self, phase, reason);
         let id = id.filter(|_| was_established && reason == Reason::Closed);
         id.map(|id| self.start_lingering(id))
     }
 }
 
-impl<S: Side> Worker for Endpoint<S> {
+impl<C: EndpointOps> Worker for Endpoint<C> {
     fn work(&self) -> &Work<Self> {
         &self.work
     }
 
-    fn run(this: &Arc<Self>) -> Option<u64> {
-        let _scope = this.side.is_vital().then(Scope::reserves);
-        let (phase, lingering) = &mut *this.phase.lock();
-        if !this.has_ended() {
-            match this.step(phase.as_mut()?) {
+    /// The owner.
+    fn run(self: ArcBorrow<'_, Self>) -> Option<Millis> {
+        let _scope = self.connection.may_use_reserves().then(Scope::reserves);
+        let Owner { phase, lingering } = &mut *self.owner.lock();
+        if !self.has_ended() {
+            match self.step(phase.as_mut()?) {
                 Ok(next) => return next,
-                Err(reason) => this.end(reason),
+                Err(reason) => self.end(reason),
             }
         }
         if let Some(phase) = phase.take() {
-            *lingering = this.tear_down(phase);
+            *lingering = self.tear_down(phase);
         }
-        this.linger(lingering)
+        self.linger(lingering)
     }
 }

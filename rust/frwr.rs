@@ -2,37 +2,34 @@
 
 //! Fast memory registration for a requester: a pool of regions, and those that one RPC uses.
 //!
-//! The states of a region, and the steps between them, are those of [`Region`].
+//! The states of a region, and the steps between them, are those of [`MemoryRegion`].
 
 #![forbid(unsafe_code)]
 
 use crate::{
     ib::{
         Access,
-        Chain,
-        Domain,
         Free,
         Invalidated,
+        MemoryRegion,
         Op,
+        ProtectionDomain,
         QueuePair,
-        Region,
         Registered,
         SendQueue,
-        Ticket, //
+        WrChain,
+        WrSlot, //
     },
     os::{
-        lease::{
-            ExtentRoom,
-            Lease, //
-        },
-        memory::GFP_TRY,
+        compat::GFP_TRY,
+        page_refs::SpareBvecs,
         trace,
         Errno, //
     },
     proto::{
-        call::{
-            Offered,
-            Role, //
+        call_plan::{
+            ChunkKind,
+            OfferedChunks, //
         },
         chunk::Segment, //
     }, //
@@ -44,9 +41,9 @@ use kernel::{
 };
 
 /// A connection's free regions. It grows with use, which the credits bound.
-pub(crate) struct Pool {
+pub(crate) struct RegionPool {
     /// Oldest first: a key has only eight bits that change, so a region should rest long.
-    free: KVVec<Region<Free>>,
+    free: KVVec<MemoryRegion<Free>>,
     /// The regions that exist, free or not. `free` always has room for them all.
     count: usize,
     /// The most pages that one region covers.
@@ -55,13 +52,13 @@ pub(crate) struct Pool {
     id: u64,
 }
 
-impl Drop for Pool {
+impl Drop for RegionPool {
     fn drop(&mut self) {
         trace::xprtrdma_destroymrs(self.id, self.count);
     }
 }
 
-impl Pool {
+impl RegionPool {
     pub(crate) fn new(id: u64, pages: usize) -> Self {
         Self {
             free: KVVec::new(),
@@ -76,12 +73,12 @@ impl Pool {
     }
 
     /// Sees to it that `count` regions are free. Those it made remain after a failure.
-    pub(crate) fn reserve(&mut self, domain: &Arc<Domain>, count: usize) -> Result {
+    pub(crate) fn reserve(&mut self, pd: &Arc<ProtectionDomain>, count: usize) -> Result {
         while self.free.len() < count {
             self.free
                 .reserve(self.count + 1 - self.free.len(), GFP_TRY)?;
             self.free
-                .push_within_capacity(Region::new(domain, self.pages)?)?;
+                .push_within_capacity(MemoryRegion::new(pd, self.pages)?)?;
             self.count += 1;
             trace::xprtrdma_createmrs(self.id, 1);
         }
@@ -99,7 +96,7 @@ impl Pool {
     }
 
     /// Takes a region out of the pool and out of the count, until the caller has used it.
-    fn take(&mut self) -> Result<Region<Free>> {
+    fn take(&mut self) -> Result<MemoryRegion<Free>> {
         let region = self.free.remove(0).map_err(|_| ENOMEM)?;
         self.count -= 1;
         Ok(region)
@@ -107,77 +104,74 @@ impl Pool {
 }
 
 /// The send queue entries of a call with so many segments: two for each, and its Send.
-pub(crate) fn tickets_for(segments: usize) -> usize {
+pub(crate) fn slots_for(segments: usize) -> usize {
     2 * segments + 1
 }
 
 enum State<T> {
-    /// The ticket is for the invalidation, which must not fail for lack of memory.
-    Registered(Region<Registered>, Ticket<T>),
+    /// The slot is for the invalidation, which must not fail for lack of memory.
+    Registered(MemoryRegion<Registered>, WrSlot<T>),
     /// The send queue has the region.
     Invalidating,
     /// The region stays here, so that a late remote invalidation cannot hit its next use.
-    Fenced(Region<Free>),
+    Fenced(MemoryRegion<Free>),
 }
 
-struct Part<T> {
-    role: Role,
+struct CallRegion<T> {
+    kind: ChunkKind,
     segment: Segment,
     state: State<T>,
 }
 
-/// The memory that one RPC lets the peer reach. `T` is the tag of the send queue.
-pub(crate) struct Exposure<T> {
-    parts: KVec<Part<T>>,
+/// The regions through which the server can reach one call's memory. `T` is the tag of the send
+/// queue.
+pub(crate) struct CallRegions<T> {
+    regions: KVec<CallRegion<T>>,
     /// The connection and the call, for tracepoints.
-    owner: (u64, u32),
+    traced_as: (u64, u32),
 }
 
-impl<T> Default for Exposure<T> {
+impl<T> Default for CallRegions<T> {
     fn default() -> Self {
         Self {
-            parts: KVec::new(),
-            owner: (0, 0),
+            regions: KVec::new(),
+            traced_as: (0, 0),
         }
     }
 }
 
-impl<T: Copy> Exposure<T> {
-    /// Gets all the memory that adding `count` segments takes, and a ticket for their Send.
+impl<T: Copy> CallRegions<T> {
+    /// Gets all the memory that adding `count` segments takes, and a slot for their Send.
     ///
     /// A failure frees nothing, so what is set aside for when memory has run out stays.
     pub(crate) fn reserve(
         &mut self,
-        pool: &mut Pool,
-        queues: &mut QueuePair<T>,
+        pool: &mut RegionPool,
+        qp: &mut QueuePair<T>,
         count: usize,
     ) -> Result {
-        self.parts.reserve(count, GFP_TRY)?;
-        queues.send().reserve_tickets(tickets_for(count))?;
-        pool.reserve(queues.domain(), count)
+        self.regions.reserve(count, GFP_TRY)?;
+        qp.send().reserve_slots(slots_for(count))?;
+        pool.reserve(qp.pd(), count)
     }
 
     /// Adds a reserved segment, whose registration joins `chain`.
     ///
-    /// The segment is the first `len` bytes of what `lease` returns.
+    /// The segment is the first `len` bytes of the pages that `pages` returns.
     pub(crate) fn add(
         &mut self,
-        pool: &mut Pool,
+        pool: &mut RegionPool,
         queue: &mut SendQueue<T>,
-        chain: &mut Chain<T>,
-        (xid, role, len): (u32, Role, usize),
-        lease: impl FnOnce(&mut ExtentRoom) -> Result<Lease>,
+        chain: &mut WrChain<T>,
+        (xid, kind, len): (u32, ChunkKind, usize),
+        pages: impl FnOnce(&mut SpareBvecs) -> Result<Access>,
     ) -> Result {
-        let (register, invalidate) = (queue.ticket()?, queue.ticket()?);
+        let register = queue.slot()?;
+        let invalidate = queue.slot()?;
         let length = len.try_into()?;
-        let access = if role == Role::Read {
-            Access::Read
-        } else {
-            Access::Write
-        };
         let (id, mut free) = (pool.id, pool.take()?);
-        let lease = lease(free.room())?;
-        let (region, op) = (free.register(lease, access, xid))
+        let access = pages(free.spare_bvecs())?;
+        let (region, op) = (free.register(access, xid))
             .inspect_err(|error| trace::xprtrdma_frwr_maperr(id, xid, &Errno(*error)))?;
         pool.count += 1;
         chain.push(register, op);
@@ -186,73 +180,81 @@ impl<T: Copy> Exposure<T> {
             length,
             offset: region.address(),
         };
-        self.owner = (id, xid);
+        self.traced_as = (id, xid);
         trace::xprtrdma_mr_map(id, xid, [segment]);
         let state = State::Registered(region, invalidate);
-        Ok(self.parts.push_within_capacity(Part {
-            role,
+        Ok(self.regions.push_within_capacity(CallRegion {
+            kind,
             segment,
             state,
         })?)
     }
 
-    pub(crate) fn all_segments(&self) -> impl Iterator<Item = (Role, Segment)> + '_ {
-        self.parts.iter().map(|part| (part.role, part.segment))
+    pub(crate) fn all_segments(&self) -> impl Iterator<Item = (ChunkKind, Segment)> + '_ {
+        self.regions.iter().map(|entry| (entry.kind, entry.segment))
     }
 
     pub(crate) fn has_key(&self, key: u32) -> bool {
-        self.parts.iter().any(|part| part.segment.handle == key)
+        self.regions.iter().any(|entry| entry.segment.handle == key)
     }
 
     /// Whether invalidating `key` might hit a region that is in use. Some devices ignore the
     /// key's changing byte.
     pub(crate) fn is_exposed_to(&self, key: u32) -> bool {
-        let is_hit = |part: &Part<T>| part.segment.handle >> 8 == key >> 8;
-        self.parts
+        let is_hit = |entry: &CallRegion<T>| entry.segment.handle >> 8 == key >> 8;
+        self.regions
             .iter()
-            .any(|part| is_hit(part) && matches!(part.state, State::Registered(..)))
+            .any(|entry| is_hit(entry) && matches!(entry.state, State::Registered(..)))
     }
 
     /// Takes note that the peer has invalidated one of the keys, and says if that fenced it.
-    pub(crate) fn invalidated(&mut self, proof: Invalidated, queue: &mut SendQueue<T>) -> bool {
-        let Some(part) = self
-            .parts
+    pub(crate) fn on_remote_invalidation(
+        &mut self,
+        proof: Invalidated,
+        queue: &mut SendQueue<T>,
+    ) -> bool {
+        let Some(entry) = self
+            .regions
             .iter_mut()
-            .find(|part| part.segment.handle == proof.key())
+            .find(|entry| entry.segment.handle == proof.key())
         else {
             return false;
         };
-        part.state = match mem::replace(&mut part.state, State::Invalidating) {
-            State::Registered(region, ticket) => match region.invalidated(proof) {
+        entry.state = match mem::replace(&mut entry.state, State::Invalidating) {
+            State::Registered(region, slot) => match region.invalidated(proof) {
                 Ok(region) => {
-                    queue.recycle(ticket);
-                    trace::xprtrdma_mr_reminv(self.owner.0, self.owner.1, [part.segment]);
-                    trace::xprtrdma_mr_unmap(self.owner.0, self.owner.1, [part.segment]);
+                    queue.recycle(slot);
+                    trace::xprtrdma_mr_reminv(self.traced_as.0, self.traced_as.1, [entry.segment]);
+                    trace::xprtrdma_mr_unmap(self.traced_as.0, self.traced_as.1, [entry.segment]);
                     State::Fenced(region)
                 }
-                Err(region) => State::Registered(region, ticket),
+                Err(region) => State::Registered(region, slot),
             },
             other => other,
         };
-        matches!(part.state, State::Fenced(_))
+        matches!(entry.state, State::Fenced(_))
     }
 
     /// Invalidates what is still registered, and returns how many regions that is.
     ///
-    /// Each comes back from the queue with `tag`, for [`Exposure::fenced`].
+    /// Each comes back from the queue with `tag`, for [`CallRegions::on_local_invalidation`].
     pub(crate) fn fence(&mut self, queue: &mut SendQueue<T>, tag: T) -> usize {
         if self.is_fenced() {
             return 0;
         }
-        let mut chain = Chain::default();
-        for part in self.parts.iter_mut() {
-            match mem::replace(&mut part.state, State::Invalidating) {
-                State::Registered(region, ticket) => {
-                    chain.push(ticket, Op::Invalidate(region));
+        let mut chain = WrChain::default();
+        for entry in self.regions.iter_mut() {
+            match mem::replace(&mut entry.state, State::Invalidating) {
+                State::Registered(region, slot) => {
+                    chain.push(slot, Op::Invalidate(region));
                     chain.tag(tag);
-                    trace::xprtrdma_mr_localinv(self.owner.0, self.owner.1, [part.segment]);
+                    trace::xprtrdma_mr_localinv(
+                        self.traced_as.0,
+                        self.traced_as.1,
+                        [entry.segment],
+                    );
                 }
-                other => part.state = other,
+                other => entry.state = other,
             }
         }
         let count = chain.len();
@@ -260,31 +262,32 @@ impl<T: Copy> Exposure<T> {
         count
     }
 
-    pub(crate) fn fenced(&mut self, region: Region<Free>) {
-        if let Some(part) = self
-            .parts
+    /// Takes back a region whose LOCAL_INV has completed.
+    pub(crate) fn on_local_invalidation(&mut self, region: MemoryRegion<Free>) {
+        if let Some(entry) = self
+            .regions
             .iter_mut()
-            .find(|part| part.segment.handle == region.key())
+            .find(|entry| entry.segment.handle == region.key())
         {
-            part.state = State::Fenced(region);
-            trace::xprtrdma_wc_li_done(self.owner.0, self.owner.1, [part.segment]);
-            trace::xprtrdma_mr_unmap(self.owner.0, self.owner.1, [part.segment]);
+            entry.state = State::Fenced(region);
+            trace::xprtrdma_wc_li_done(self.traced_as.0, self.traced_as.1, [entry.segment]);
+            trace::xprtrdma_mr_unmap(self.traced_as.0, self.traced_as.1, [entry.segment]);
         }
     }
 
     /// Whether the peer can reach none of the memory.
     pub(crate) fn is_fenced(&self) -> bool {
-        self.parts
+        self.regions
             .iter()
-            .all(|part| matches!(part.state, State::Fenced(_)))
+            .all(|entry| matches!(entry.state, State::Fenced(_)))
     }
 
     /// Returns the regions that are fenced, or whose chain was dropped, and destroys any others.
     ///
-    /// The exposure is then empty, and keeps its memory for another call.
-    pub(crate) fn release(&mut self, pool: &mut Pool) {
-        for part in self.parts.drain_all() {
-            let free = match part.state {
+    /// The list is then empty, and keeps its memory for another call.
+    pub(crate) fn release(&mut self, pool: &mut RegionPool) {
+        for entry in self.regions.drain_all() {
+            let free = match entry.state {
                 State::Fenced(region) => Some(region),
                 State::Registered(region, _) => region.cancel().ok(),
                 State::Invalidating => None,
@@ -295,11 +298,11 @@ impl<T: Copy> Exposure<T> {
     }
 }
 
-impl<T> Offered for Exposure<T> {
-    fn segments(&self, role: Role) -> impl Iterator<Item = Segment> {
-        self.parts
+impl<T> OfferedChunks for CallRegions<T> {
+    fn segments(&self, kind: ChunkKind) -> impl Iterator<Item = Segment> {
+        self.regions
             .iter()
-            .filter(move |part| part.role == role)
-            .map(|part| part.segment)
+            .filter(move |entry| entry.kind == kind)
+            .map(|entry| entry.segment)
     }
 }

@@ -1,92 +1,99 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Safe wrappers over `ib_core` and `rdma_cm`, for reliable connections.
+//! Safe wrappers over `ib_core` and `rdma_cm`, for reliable connections. They know nothing of RPC.
 //!
-//! Everything that uses a device keeps a [`Domain`] alive, and that keeps its [`CmId`] alive.
-//! `rdma_cm` holds up a device's removal until its ids are gone, so nothing here can outlive its
-//! device. Unless a method says otherwise, using or dropping one of these types may sleep.
+//! Everything that uses a device keeps a [`ProtectionDomain`] alive, and that keeps its [`CmId`]
+//! alive. `rdma_cm` holds up a device's removal until its ids are gone, so nothing here can outlive
+//! its device. Unless a method says otherwise, using or dropping one of these types may sleep.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! let pd = ProtectionDomain::new(id)?;
+//! let mut qp = QueuePair::new(pd, &cache, &capacity, handler)?;
+//! qp.post_receives(8)?;
+//!
+//! let message = qp.send().buffer()?;
+//! qp.send().submit_one(Op::Send(message, None))?;
+//! let posted = qp.send().post()?;
+//! ```
 
 mod buffer;
+mod client;
 mod cm;
+mod compat;
 mod completion;
 mod device;
+mod error;
+mod ledger;
 mod listen;
+mod mapped_pages;
+mod memory_region;
+mod moderation;
+mod protection_domain;
 mod queue_pair;
 mod receive;
-mod region;
 mod send;
-mod splice;
-mod watch;
-mod work;
+mod work_request;
 
 pub(crate) use self::{
     buffer::Buffer,
+    client::{
+        ClientRegistration,
+        DeviceEvent,
+        DeviceHandler, //
+    },
     cm::{
         CmEvent,
         CmHandler,
         CmId,
-        ReadDepths,
-        Rejection, //
+        ReadDepths, //
     },
-    completion::{
-        Failure,
-        QueueEvent,
-        QueueHandler, //
-    },
+    completion::QueueHandler,
     device::{
+        Device,
         DeviceKey,
-        Domain,
-        Limits,
+        DeviceLimits,
         Port, //
     },
-    listen::{
-        ListenHandler,
-        Listening,
-        Request, //
+    error::{
+        QpEvent,
+        Rejection,
+        WcError,
+        WcStatus, //
     },
+    listen::{
+        ConnectRequest,
+        ListenHandler,
+        ListenId, //
+    },
+    mapped_pages::MappedPages,
+    memory_region::{
+        Access,
+        Free,
+        Invalidated,
+        MemoryRegion,
+        Registered, //
+    },
+    protection_domain::ProtectionDomain,
     queue_pair::{
-        Capacity,
         Completion,
+        QpCapacity,
         QueuePair, //
     },
     receive::{
         Received,
         RECEIVE_BATCH, //
     },
-    region::{
-        Access,
-        Free,
-        Invalidated,
-        Region,
-        Registered, //
-    },
     send::{
-        Chain,
-        Flushed,
-        Retired,
+        Posted,
+        SendDone,
         SendQueue,
-        Ticket, //
+        WrChain,
+        WrSlot, //
     },
-    splice::Splice,
-    watch::{
-        DeviceEvent,
-        Watch,
-        Watcher, //
-    },
-    work::{
+    work_request::{
         Op,
-        Remote, //
+        RemoteAddress, //
     }, //
 };
-
-use kernel::prelude::*;
-
-/// Wraps the result of one of the core's `*_msg` functions.
-///
-/// # Safety
-///
-/// `text` is a string constant of a module that this one depends on.
-unsafe fn message(text: *const c_char) -> &'static CStr {
-    // SAFETY: As the caller promises.
-    unsafe { CStr::from_char_ptr(text) }
-}

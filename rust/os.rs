@@ -1,32 +1,44 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the `kernel` crate lacks.
+//! Wrappers over core kernel interfaces that the `kernel` crate lacks.
+//!
+//! Nothing here knows of RPC or of RDMA. [`bindings`] has the raw declarations, for this layer and
+//! for the two other wrapper layers.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! let began = os::now();
+//! os::sleep(10);
+//! if os::may_log() {
+//!     pr_info!("slept for {} ms\n", os::now() - began);
+//! }
+//! ```
 
 pub(crate) mod bindings;
+pub(crate) mod compat;
 pub(crate) mod fifo;
 pub(crate) mod global;
-pub(crate) mod lease;
 pub(crate) mod memory;
 pub(crate) mod net;
+pub(crate) mod page_refs;
 pub(crate) mod pages;
 pub(crate) mod procfs;
+pub(crate) mod spare_pages;
 pub(crate) mod sysctl;
 pub(crate) mod trace;
+pub(crate) mod use_count;
 pub(crate) mod work;
 
-use core::{
-    fmt,
-    mem::ManuallyDrop, //
-};
+use crate::proto::Millis;
+use core::fmt;
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
-    }, //
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    },
+    time::Delta, //
 };
 
 /// Logs a line with one of the `pr_*` macros, formatting with [`core::fmt`].
@@ -39,38 +51,47 @@ pub(crate) use log;
 
 /// Whether a line that a peer can provoke may be logged now.
 pub(crate) fn may_log() -> bool {
-    // SAFETY: There are no requirements.
+    // SAFETY: `net_ratelimit` has no requirements.
     unsafe { bindings::net_ratelimit() != 0 }
 }
 
-/// Milliseconds on the monotonic clock.
-pub(crate) fn now() -> u64 {
-    // SAFETY: There are no requirements.
-    let nanoseconds = unsafe { bindings::rpcrdma_ktime_get() };
-    kernel::time::Delta::from_nanos(nanoseconds).as_millis() as u64
+/// The monotonic clock.
+///
+/// It is a number and not an `Instant`, so that `proto` can take it and sunrpc's `ktime_t` values
+/// can be compared with it.
+pub(crate) fn now() -> Millis {
+    // SAFETY: `ktime_get` has no requirements.
+    ktime_to_millis(unsafe { bindings::rpcrdma_ktime_get() })
+}
+
+pub(crate) fn ktime_to_millis(time: bindings::ktime_t) -> Millis {
+    Delta::from_nanos(time).as_millis() as Millis
 }
 
 /// Converts a span of jiffies.
-pub(crate) fn jiffies_to_millis(jiffies: usize) -> u64 {
+pub(crate) fn jiffies_to_millis(jiffies: usize) -> Millis {
     (jiffies as u64).saturating_mul(1000) / bindings::RPCRDMA_HZ as u64
 }
 
-/// A random number.
+pub(crate) fn sleep(time: Millis) {
+    kernel::time::delay::fsleep(Delta::from_millis(time as i64));
+}
+
 pub(crate) fn random() -> u32 {
-    // SAFETY: There are no requirements.
+    // SAFETY: `get_random_u32` has no requirements.
     unsafe { bindings::get_random_u32() }
 }
 
-/// A statistic: exact, but it orders nothing.
-pub(crate) struct Tally(Atomic<u64>);
+/// A counter or gauge for the status file. It is exact, but orders no other access.
+pub(crate) struct Stat(Atomic<u64>);
 
-impl Default for Tally {
+impl Default for Stat {
     fn default() -> Self {
         Self(Atomic::new(0))
     }
 }
 
-impl Tally {
+impl Stat {
     pub(crate) fn add(&self, amount: usize) {
         self.0.add(amount as u64, Relaxed);
     }
@@ -103,15 +124,4 @@ impl fmt::Display for Errno {
             None => write!(f, "error {}", -self.0.to_errno()),
         }
     }
-}
-
-/// Borrows the [`Arc`] behind a callback's context pointer.
-///
-/// # Safety
-///
-/// `context` comes from [`Arc::as_ptr`] or [`Arc::into_raw`] on an `Arc<T>`, and that reference
-/// outlives the result.
-pub(crate) unsafe fn borrow<T>(context: *const c_void) -> ManuallyDrop<Arc<T>> {
-    // SAFETY: The caller vouches for the pointer, and the count is never given back.
-    ManuallyDrop::new(unsafe { Arc::from_raw(context.cast()) })
 }

@@ -14,16 +14,21 @@
     clippy::unwrap_used
 )]
 
-pub(crate) mod burst;
-pub(crate) mod call;
+pub(crate) mod call_plan;
 pub(crate) mod chunk;
 pub(crate) mod credits;
-pub(crate) mod gather;
+pub(crate) mod error;
 pub(crate) mod header;
+pub(crate) mod layout;
+pub(crate) mod log_limit;
 pub(crate) mod nfs;
-pub(crate) mod offer;
 pub(crate) mod outage;
+pub(crate) mod private_data;
+pub(crate) mod read_plan;
+pub(crate) mod reply_plan;
 pub(crate) mod retry;
-pub(crate) mod scatter;
-pub(crate) mod shape;
+pub(crate) mod usage;
 pub(crate) mod xdr;
+
+/// A span of time, or a point on the monotonic clock, in milliseconds.
+pub(crate) type Millis = u64;

@@ -33,14 +33,14 @@ const MODULE: &ThisModule = this_module::<Rpcrdma>();
 struct Rpcrdma {
     _client: xprtrdma::Registration,
     _server: svcrdma::Registration,
-    _hub: endpoint::hub::Registration,
+    _registry: endpoint::registry::Registration,
 }
 
 impl kernel::Module for Rpcrdma {
     fn init(_: &'static ThisModule) -> Result<Self> {
         os::bindings::check_layout()?;
         Ok(Self {
-            _hub: endpoint::hub::Registration::new()?,
+            _registry: endpoint::registry::Registration::new()?,
             _server: svcrdma::Registration::new()?,
             _client: xprtrdma::Registration::new()?,
         })

@@ -3,18 +3,19 @@
 //! Making the Sends of both sides.
 
 use super::{
-    Live,
-    Side, //
+    EndpointOps,
+    OpenEndpoint, //
 };
 use crate::{
     ib::{
-        Op,
-        Splice, //
+        MappedPages,
+        Op, //
     },
+    os::page_refs::ToDevice,
     proto::{
         header::{
-            Fixed,
-            Refusal,
+            FixedFields,
+            RdmaError,
             MIN_SIZE, //
         },
         xdr::{
@@ -31,7 +32,7 @@ use core::{
 use kernel::prelude::*;
 
 /// Fewer bytes than this are copied more cheaply than they are mapped.
-const LEAST_SPLICE: usize = 2048;
+const MIN_MAPPED: usize = 2048;
 
 /// The bytes of an RPC message that follow its header.
 pub(crate) enum Inline<I> {
@@ -49,40 +50,41 @@ pub(crate) struct Composed {
     pub(crate) copied: usize,
 }
 
-impl<S: Side> Live<S> {
+impl<C: EndpointOps> OpenEndpoint<'_, C> {
     /// Maps the pages of a message that follows `header` bytes, unless they are better copied.
-    fn splice(&mut self, rpc: &XdrBuf<'_>, header: usize) -> Option<Splice> {
-        let (queue, pages) = (self.queues.send(), rpc.shape().page_range());
+    fn map_pages(&mut self, rpc: &XdrBuf<'_, ToDevice>, header: usize) -> Option<MappedPages> {
+        let queue = self.qp.send();
+        let pages = rpc.layout().page_range();
         // Work that waits may be short of mappings, and must not be kept from them.
-        if pages.len() < LEAST_SPLICE
-            || rpc.shape().page_count() > queue.splice_pages()
+        if pages.len() < MIN_MAPPED
+            || rpc.layout().page_count() > queue.limits().send_pages
             || queue.backlog() > 0
         {
             return None;
         }
         let at = header + pages.start;
-        Splice::new(self.queues.domain(), rpc.lease(pages).ok()?, at).ok()
+        MappedPages::new(self.qp.pd(), rpc.refs(pages).ok()?, at).ok()
     }
 
     /// Puts a header and the inline bytes together, in a Send that perhaps invalidates a key.
     pub(crate) fn compose(
         &mut self,
         header: impl FnOnce(&mut Writer<'_>) -> Result<(), Overrun>,
-        rpc: &XdrBuf<'_>,
+        rpc: &XdrBuf<'_, ToDevice>,
         inline: Inline<impl Iterator<Item = Range<usize>>>,
         invalidate: Option<u32>,
     ) -> Result<Composed> {
-        let mut message = self.queues.send().buffer()?;
+        let mut message = self.qp.send().buffer()?;
         let mut writer = Writer::new(message.as_mut());
         header(&mut writer)?;
-        let (start, end) = (writer.len(), rpc.shape().len());
-        let (mut splice, mut gap) = (None, end..end);
+        let (start, end) = (writer.len(), rpc.layout().len());
+        let (mut mapped, mut gap) = (None, end..end);
         match inline {
             Inline::Copied(parts) => rpc.copy_to(parts, &mut writer)?,
             Inline::Whole => {
-                splice = self.splice(rpc, start);
-                if splice.is_some() {
-                    gap = rpc.shape().page_range();
+                mapped = self.map_pages(rpc, start);
+                if mapped.is_some() {
+                    gap = rpc.layout().page_range();
                 }
                 rpc.copy_to([0..gap.start, gap.end..end].into_iter(), &mut writer)?;
             }
@@ -90,8 +92,8 @@ impl<S: Side> Live<S> {
         let len = writer.len();
         message.truncate(len);
         Ok(Composed {
-            op: match splice {
-                Some(splice) => Op::SendSpliced(message, invalidate, splice),
+            op: match mapped {
+                Some(mapped) => Op::SendWithPages(message, invalidate, mapped),
                 None => Op::Send(message, invalidate),
             },
             len: len + gap.len(),
@@ -99,53 +101,53 @@ impl<S: Side> Live<S> {
         })
     }
 
-    /// Sends a message that the transport makes up itself, and returns its length.
-    pub(crate) fn send_own(
+    /// Submits a message that the transport makes up itself, and returns its length.
+    pub(crate) fn submit_own(
         &mut self,
         write: impl FnOnce(&mut Writer<'_>) -> Result<(), Overrun>,
     ) -> Result<usize> {
-        let mut message = self.queues.send().buffer()?;
+        let mut message = self.qp.send().buffer()?;
         let mut writer = Writer::new(message.as_mut());
         write(&mut writer)?;
         let len = writer.len();
         message.truncate(len);
-        self.queues.send().submit_one(Op::Send(message, None))?;
+        self.qp.send().submit_one(Op::Send(message, None))?;
         Ok(len)
     }
 
-    /// Sends an `RDMA_ERROR` message, and returns its length.
-    pub(crate) fn send_error(&mut self, fixed: Fixed, why: Refusal) -> Result<usize> {
-        self.send_own(|writer| fixed.write_error(why, writer))
+    /// Submits an `RDMA_ERROR` message, and returns its length.
+    pub(crate) fn submit_error(&mut self, fixed: FixedFields, why: RdmaError) -> Result<usize> {
+        self.submit_own(|writer| fixed.write_error(why, writer))
     }
 
     /// Makes a Send for an RPC message without chunks. One above the threshold gives `EMSGSIZE`.
     pub(crate) fn compose_plain(
         &mut self,
-        fixed: Fixed,
-        rpc: &XdrBuf<'_>,
+        fixed: FixedFields,
+        rpc: &XdrBuf<'_, ToDevice>,
         threshold: usize,
-        may_splice: bool,
+        may_map: bool,
     ) -> Result<Composed> {
-        let len = rpc.shape().len();
+        let len = rpc.layout().len();
         if MIN_SIZE + len > threshold {
             return Err(EMSGSIZE);
         }
-        let inline = match may_splice {
+        let inline = match may_map {
             true => Inline::Whole,
             false => Inline::Copied(iter::once(0..len)),
         };
         self.compose(|writer| fixed.write_plain(writer), rpc, inline, None)
     }
 
-    /// Sends a copy of an RPC message without chunks, and returns the length.
-    pub(crate) fn send_plain(
+    /// Submits a copy of an RPC message without chunks, and returns the length.
+    pub(crate) fn submit_plain(
         &mut self,
-        fixed: Fixed,
-        rpc: &XdrBuf<'_>,
+        fixed: FixedFields,
+        rpc: &XdrBuf<'_, ToDevice>,
         threshold: usize,
     ) -> Result<usize> {
         let Composed { op, len, .. } = self.compose_plain(fixed, rpc, threshold, false)?;
-        self.queues.send().submit_one(op)?;
+        self.qp.send().submit_one(op)?;
         Ok(len)
     }
 }

@@ -4,8 +4,8 @@
 
 use super::{
     Endpoint,
-    Reason,
-    Side, //
+    EndpointOps,
+    Reason, //
 };
 use crate::{
     ib::{
@@ -14,161 +14,175 @@ use crate::{
         CmId,
         DeviceEvent,
         DeviceKey,
-        Failure,
-        Port,
-        QueueEvent, //
+        Port, //
     },
     os::{
         self,
         work::Worker, //
     },
-    proto::offer::Offer, //
+    proto::{
+        private_data::ConnectPrivate,
+        Millis, //
+    }, //
 };
 use core::net::SocketAddr;
 use kernel::sync::{
     atomic::Release,
-    Arc, //
+    Arc,
+    ArcBorrow, //
 };
 
-/// How long, in milliseconds, a port may be down before its connections are given up.
+/// How long a port may be down before its connections are given up.
 ///
-/// A reliable connection rides out a short blip by itself.
-const PORT_GRACE: u64 = 2000;
+/// A reliable connection rides out a shorter loss by itself.
+const PORT_GRACE: Millis = 2000;
 
 /// How far the connection manager has got.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Progress {
+pub(crate) enum CmState {
     #[default]
-    None,
+    Idle,
     AddressResolved,
     RouteResolved,
-    /// On the active side, with what the peer offered.
-    Established(Option<Offer>),
+    /// On the active side, with the peer's private data.
+    Established(Option<ConnectPrivate>),
+}
+
+/// Our end of a connection, once it has a device.
+#[derive(Clone, Copy)]
+pub(crate) struct LocalEnd {
+    pub(crate) port: Port,
+    pub(crate) address: SocketAddr,
 }
 
 #[derive(Default)]
-pub(super) struct Signals {
+pub(super) struct Events {
     reason: Option<Reason>,
-    progress: Progress,
+    cm_state: CmState,
     id: Option<Arc<CmId>>,
-    /// Where the connection is, once it has a device.
-    place: Option<(Port, SocketAddr)>,
-    port_down_since: Option<u64>,
-    /// Whether completions may never come.
-    is_dead: bool,
+    local: Option<LocalEnd>,
+    port_down_since: Option<Millis>,
     /// Whether the peer knows that the connection is over, or can no longer be told.
     is_disconnected: bool,
 }
 
-impl<S: Side> Endpoint<S> {
+impl<C: EndpointOps> Endpoint<C> {
     /// Ends the endpoint, unless something else has. This works in any context, and never waits.
-    pub(crate) fn end(self: &Arc<Self>, reason: Reason) {
-        let mut signals = self.signals.lock();
-        signals.is_dead |= matches!(
-            reason,
-            Reason::DeviceFatal | Reason::Queue(QueueEvent::Dead(_))
-        );
-        signals.is_disconnected |=
-            signals.is_dead || matches!(reason, Reason::Disconnected | Reason::DeviceRemoved);
+    pub(crate) fn end(self: ArcBorrow<'_, Self>, reason: Reason) {
+        let mut events = self.events.lock();
+        events.is_disconnected |= match reason {
+            Reason::Disconnected | Reason::DeviceRemoved | Reason::DeviceFatal => true,
+            Reason::QpEvent(event) => event.is_catastrophic(),
+            _ => false,
+        };
         // A flush is only ever the result of something else, which may be reported later.
-        let is_vague = signals.reason == Some(Reason::Completion(Failure::Flushed));
-        if signals.reason.is_none() || (is_vague && reason != Reason::Closed) {
-            signals.reason = Some(reason);
+        if events
+            .reason
+            .is_none_or(|first| first.is_flush() && reason != Reason::Closed)
+        {
+            events.reason = Some(reason);
         }
         if !self.has_ended.xchg(true, Release) {
-            Self::kick(self);
+            self.schedule();
         }
     }
 
     pub(crate) fn reason(&self) -> Option<Reason> {
-        self.signals.lock().reason
+        self.events.lock().reason
     }
 
-    pub(crate) fn progress(&self) -> Progress {
-        self.signals.lock().progress
+    pub(crate) fn cm_state(&self) -> CmState {
+        self.events.lock().cm_state
+    }
+
+    /// Whether the handshake was completed. That stays so when the endpoint has ended.
+    pub(crate) fn is_established(&self) -> bool {
+        matches!(self.cm_state(), CmState::Established(_))
+    }
+
+    pub(super) fn is_disconnected(&self) -> bool {
+        self.events.lock().is_disconnected
     }
 
     /// Keeps the id, whose handler this endpoint is, until the tear-down.
     ///
     /// This is called once, by the owner or before anyone else knows of the endpoint.
-    pub(crate) fn keep_id(&self, id: Arc<CmId>) {
-        self.signals.lock().id = Some(id);
+    pub(crate) fn set_cm_id(&self, id: Arc<CmId>) {
+        self.events.lock().id = Some(id);
     }
 
     pub(crate) fn cm_id(&self) -> Result<Arc<CmId>, Reason> {
-        self.signals.lock().id.clone().ok_or(Reason::Closed)
+        self.events.lock().id.clone().ok_or(Reason::Closed)
     }
 
-    /// Notes the port and the local address, so that the device's events apply from now on.
-    pub(crate) fn set_place(&self, port: Port, local: SocketAddr) {
-        self.signals.lock().place = Some((port, local));
+    pub(super) fn take_cm_id(&self) -> Option<Arc<CmId>> {
+        self.events.lock().id.take()
     }
 
-    pub(crate) fn place(&self) -> Option<(Port, SocketAddr)> {
-        self.signals.lock().place
+    /// Notes where the connection is, so that its device's events apply from now on.
+    pub(crate) fn set_local(&self, local: LocalEnd) {
+        self.events.lock().local = Some(local);
+    }
+
+    pub(crate) fn local(&self) -> Option<LocalEnd> {
+        self.events.lock().local
     }
 
     /// Acts on an event of any device.
-    pub(crate) fn device_event(self: &Arc<Self>, device: DeviceKey, event: DeviceEvent) {
-        let Some((port, _)) = self.place().filter(|(port, _)| port.device == device) else {
+    pub(crate) fn handle_device_event(
+        self: ArcBorrow<'_, Self>,
+        device: DeviceKey,
+        event: DeviceEvent,
+    ) {
+        let Some(LocalEnd { port, .. }) = self.local().filter(|local| local.port.device == device)
+        else {
             return;
         };
         match event {
             DeviceEvent::Fatal(_) => self.end(Reason::DeviceFatal),
             DeviceEvent::Removed => self.end(Reason::DeviceRemoved),
             DeviceEvent::PortDown(number) if number == port.number => {
-                self.signals.lock().port_down_since.get_or_insert(os::now());
+                self.events.lock().port_down_since.get_or_insert(os::now());
                 self.wake();
             }
             DeviceEvent::PortUp(number) if number == port.number => {
-                self.signals.lock().port_down_since = None;
+                self.events.lock().port_down_since = None;
             }
             _ => {}
         }
     }
 
-    /// If the port is down, the milliseconds of grace that it has left.
-    pub(super) fn check_port(&self, now: u64) -> Result<Option<u64>, Reason> {
-        let since = self.signals.lock().port_down_since;
+    /// If the port is down, the time that it has left to come back.
+    pub(super) fn check_port(&self, now: Millis) -> Result<Option<Millis>, Reason> {
+        let since = self.events.lock().port_down_since;
         match since.map(|since| (since + PORT_GRACE).saturating_sub(now)) {
             Some(0) => Err(Reason::PortDown),
             left => Ok(left),
         }
     }
-
-    pub(super) fn is_disconnected(&self) -> bool {
-        self.signals.lock().is_disconnected
-    }
-
-    /// Gives up the id, and says whether the connection came about and whether the device is dead.
-    pub(super) fn last_signals(&self) -> (Option<Arc<CmId>>, bool, bool) {
-        let mut signals = self.signals.lock();
-        let was_established = matches!(signals.progress, Progress::Established(_));
-        (signals.id.take(), was_established, signals.is_dead)
-    }
 }
 
-impl<S: Side> CmHandler for Endpoint<S> {
-    fn cm_event(this: &Arc<Self>, event: CmEvent<'_>) {
-        let progress = match event {
-            CmEvent::AddressResolved => Ok(Progress::AddressResolved),
-            CmEvent::RouteResolved => Ok(Progress::RouteResolved),
-            CmEvent::Established(data) => Ok(Progress::Established(Offer::find(data))),
+impl<C: EndpointOps> CmHandler for Endpoint<C> {
+    fn on_cm_event(self: ArcBorrow<'_, Self>, event: CmEvent<'_>) {
+        let state = match event {
+            CmEvent::AddressResolved => Ok(CmState::AddressResolved),
+            CmEvent::RouteResolved => Ok(CmState::RouteResolved),
+            CmEvent::Established(data) => Ok(CmState::Established(ConnectPrivate::find(data))),
             CmEvent::AddressFailed(error)
             | CmEvent::RouteFailed(error)
-            | CmEvent::ConnectFailed(error) => Err(Reason::connecting(error)),
+            | CmEvent::ConnectFailed(error) => Err(Reason::from_cm_error(error)),
             CmEvent::Unreachable => Err(Reason::Unreachable),
             CmEvent::Rejected(why) => Err(Reason::Rejected(why)),
             CmEvent::Disconnected => Err(Reason::Disconnected),
             CmEvent::AddressChanged => Err(Reason::AddressChanged),
             CmEvent::DeviceRemoved => Err(Reason::DeviceRemoved),
         };
-        match progress {
-            Ok(progress) => {
-                this.signals.lock().progress = progress;
-                this.wake();
+        match state {
+            Ok(state) => {
+                self.events.lock().cm_state = state;
+                self.wake();
             }
-            Err(reason) => this.end(reason),
+            Err(reason) => self.end(reason),
         }
     }
 }

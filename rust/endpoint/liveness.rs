@@ -5,18 +5,21 @@
 //! Silence proves nothing, so it only leads to a probe. The peer's adapter acknowledges that with
 //! no help from its software. If it does not, the probe fails, which ends the endpoint.
 
-use crate::ib::SendQueue;
+use crate::{
+    ib::SendQueue,
+    proto::Millis, //
+};
 
 /// How long a counter has stood still.
 #[derive(Clone, Copy)]
-struct Standstill {
+struct Stall {
     value: Option<u64>,
-    since: u64,
+    since: Millis,
 }
 
-impl Standstill {
+impl Stall {
     /// A counter that is `None` is not expected to move.
-    fn observe(&mut self, value: Option<u64>, now: u64) -> u64 {
+    fn observe(&mut self, value: Option<u64>, now: Millis) -> Millis {
         if value.is_none() || value != self.value {
             *self = Self { value, since: now };
         }
@@ -24,16 +27,16 @@ impl Standstill {
     }
 }
 
-/// Times are in milliseconds, and are as exact as the calls are frequent.
+/// Times are as exact as the calls are frequent.
 pub(crate) struct Liveness {
-    receives: Standstill,
-    completions: Standstill,
-    transfers: Standstill,
+    receives: Stall,
+    completions: Stall,
+    transfers: Stall,
 }
 
 impl Liveness {
     pub(crate) fn new() -> Self {
-        let unseen = Standstill {
+        let unseen = Stall {
             value: None,
             since: 0,
         };
@@ -51,8 +54,8 @@ impl Liveness {
         &mut self,
         queue: &mut SendQueue<T>,
         receives: Option<u64>,
-        interval: u64,
-        now: u64,
+        interval: Millis,
+        now: Millis,
     ) {
         // Timers may fire a tick early. Work that is waiting for its completion is a probe already.
         let silence = self.receives.observe(receives, now) + interval / 8;
@@ -63,12 +66,12 @@ impl Liveness {
     }
 
     /// How long the send queue has waited for a completion without getting one.
-    pub(crate) fn stalled_for<T>(&mut self, queue: &SendQueue<T>, now: u64) -> u64 {
+    pub(crate) fn stalled_for<T>(&mut self, queue: &SendQueue<T>, now: Millis) -> Millis {
         self.completions.observe(queue.progress(), now)
     }
 
     /// How long one Read or Write has lacked memory or a mapping.
-    pub(crate) fn starved_for<T>(&mut self, queue: &SendQueue<T>, now: u64) -> u64 {
-        self.transfers.observe(queue.starvation(), now)
+    pub(crate) fn out_of_memory_for<T>(&mut self, queue: &SendQueue<T>, now: Millis) -> Millis {
+        self.transfers.observe(queue.progress_without_memory(), now)
     }
 }

@@ -3,20 +3,23 @@
 //! Taking in completions: on a worker, or on a thread of the side's.
 
 use super::{
-    Activity,
     Endpoint,
-    Live,
-    Reason,
-    Side, //
+    EndpointOps,
+    OpenEndpoint,
+    Reason, //
 };
 use crate::ib::{
     Completion,
-    Failure,
-    QueueEvent,
-    QueueHandler, //
+    QpEvent,
+    QueueHandler,
+    WcError,
+    WcStatus, //
 };
 use kernel::{
-    sync::Arc,
+    sync::{
+        Arc,
+        ArcBorrow, //
+    },
     workqueue::{
         impl_has_work,
         WorkItem, //
@@ -24,69 +27,77 @@ use kernel::{
 };
 
 /// The worker lets other connections have a turn after this many batches.
-const TURN: usize = 16;
+const BATCHES_PER_TURN: usize = 16;
 
-impl<S: Side> Endpoint<S> {
-    /// Has the worker poll. This works in any context.
-    pub(crate) fn poll_soon(self: &Arc<Self>) {
-        // If that is pending already, it has yet to look at the queue.
-        let _ = self.hub.pollers.enqueue(self.clone());
-    }
-
-    /// Acts on a batch of completions. If it returns true, another poll must follow, for no
-    /// interrupt may.
-    pub(crate) fn poll(&self, live: &mut Live<S>) -> Result<bool, Reason> {
-        let has_more = live.queues.poll();
-        while let Some(completion) = live.queues.next_completion() {
+impl<C: EndpointOps> OpenEndpoint<'_, C> {
+    /// Acts on a batch of completions. If it returns true, another poll must follow, because no
+    /// interrupt may come for the rest.
+    pub(crate) fn poll(&mut self) -> Result<bool, Reason> {
+        let has_more = self.qp.poll();
+        while let Some(completion) = self.qp.next_completion() {
             match completion {
-                Completion::Received(message) => self.side.received(live, message)?,
+                Completion::Received(received) => C::on_receive(self, received)?,
                 Completion::Sent => {
-                    S::trace(live.id, Activity::Sent(live.queues.send().unretired()));
-                    while let Some(retired) = live.queues.send().retire() {
-                        self.side.retired(live, retired);
+                    self.connection
+                        .trace_sends_completed(self.qp.send().completed());
+                    while let Some(done) = self.qp.send().next_done() {
+                        C::on_send_done(self, done);
                     }
                 }
-                Completion::Failed(first) => return Err(Reason::Completion(cause(live, first))),
+                Completion::Failed(error) => {
+                    return Err(Reason::Completion(self.first_cause(error)))
+                }
             }
         }
-        Ok(has_more || live.queues.arm())
+        Ok(has_more || self.qp.arm())
+    }
+
+    /// Looks past flushed work for the failure that caused it, which the other queue may have had.
+    fn first_cause(&mut self, mut error: WcError) -> WcError {
+        let mut has_more = true;
+        while error.status == WcStatus::FLUSHED {
+            match self.qp.next_completion() {
+                Some(Completion::Failed(next)) => error = next,
+                Some(_) => {}
+                None if has_more => has_more = self.qp.poll(),
+                None => break,
+            }
+        }
+        error
     }
 }
 
-/// Looks past flushed work for the failure that caused it, which the other queue may have had.
-fn cause<S: Side>(live: &mut Live<S>, mut failure: Failure) -> Failure {
-    let mut has_more = true;
-    while failure == Failure::Flushed {
-        match live.queues.next_completion() {
-            Some(Completion::Failed(next)) => failure = next,
-            Some(_) => {}
-            None if has_more => has_more = live.queues.poll(),
-            None => break,
-        }
+impl<C: EndpointOps> Endpoint<C> {
+    /// Has the worker poll. This works in any context.
+    pub(crate) fn schedule_poll(self: ArcBorrow<'_, Self>) {
+        // If that is pending already, it has yet to look at the queue.
+        self.registry.pollers.enqueue(Arc::from(self));
     }
-    failure
 }
 
 impl_has_work! {
-    impl{S: Side} HasWork<Endpoint<S>> for Endpoint<S> { self.poller }
+    impl{C: EndpointOps} HasWork<Endpoint<C>> for Endpoint<C> { self.poller }
 }
 
-impl<S: Side> WorkItem for Endpoint<S> {
+impl<C: EndpointOps> WorkItem for Endpoint<C> {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        if (0..TURN).all(|_| this.with(|live| this.poll(live)) == Some(true)) {
-            this.poll_soon();
+        let endpoint = this.as_arc_borrow();
+        if (0..BATCHES_PER_TURN)
+            .all(|_| endpoint.locked_then_post(|open| open.poll()) == Some(true))
+        {
+            endpoint.schedule_poll();
         }
     }
 }
 
-impl<S: Side> QueueHandler for Endpoint<S> {
-    fn interrupted(this: &Arc<Self>) {
-        S::interrupted(this);
+impl<C: EndpointOps> QueueHandler for Endpoint<C> {
+    fn on_interrupt(self: ArcBorrow<'_, Self>) {
+        C::on_interrupt(self);
     }
 
-    fn queue_event(this: &Arc<Self>, event: QueueEvent) {
-        this.end(Reason::Queue(event));
+    fn on_qp_event(self: ArcBorrow<'_, Self>, event: QpEvent) {
+        self.end(Reason::QpEvent(event));
     }
 }

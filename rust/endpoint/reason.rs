@@ -1,19 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Why an endpoint ended, in words for the administrator.
+//! Why an endpoint ended. `docs/troubleshooting.md` lists the words that each reason displays as.
 
 use crate::{
     ib::{
-        Failure,
-        QueueEvent,
-        Rejection, //
+        QpEvent,
+        Rejection,
+        WcError,
+        WcStatus, //
     },
-    os::{
-        Errno,
-        Text, //
-    }, //
+    os::Errno, //
 };
-use core::fmt;
+use core::fmt::{
+    self,
+    Display, //
+};
 use kernel::prelude::*;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,50 +34,32 @@ pub(crate) enum Reason {
     DeviceRemoved,
     DeviceFatal,
     PortDown,
-    Queue(QueueEvent),
-    Completion(Failure),
-    /// What we were doing, and how it failed.
-    Verb(&'static str, Error),
-    /// The device lacks this.
-    Unsuitable(&'static str),
-    /// We chose to end the connection, because of this.
-    GaveUp(&'static str),
+    QpEvent(QpEvent),
+    Completion(WcError),
+    Failed(Action, Error),
+    DeviceLacks(Capability),
+    GaveUp(Cause),
 }
 
 impl Reason {
-    pub(crate) const NO_FRWR: Self = Self::Unsuitable("fast memory registration (FRWR)");
-    pub(crate) const SHALLOW: Self = Self::Unsuitable("queues of a useful depth");
-    pub(crate) const NO_READS: Self = Self::GaveUp("it allows no RDMA Reads");
-
-    /// The client's reasons for replacing a connection that works.
-    pub(crate) const IGNORED: Self =
-        Self::GaveUp("the server has not answered a call that was sent again");
-    pub(crate) const NO_ROOM: Self = Self::GaveUp("a reply needs more room than was offered");
-
-    /// The steps whose failures have tracepoints of their own.
-    pub(crate) const MAKING_PD: &str = "allocating a protection domain";
-    pub(crate) const MAKING_QP: &str = "creating a queue pair";
-    pub(crate) const ACCEPTING: &str = "accepting";
-    pub(crate) const POSTING_SEND: &str = "posting a work request";
-    pub(crate) const POSTING_RECEIVE: &str = "posting a Receive";
-
-    /// For `map_err`.
-    pub(crate) fn verb(doing: &'static str) -> impl Fn(Error) -> Self {
-        move |error| Self::Verb(doing, error)
-    }
-
     /// Explains an error from resolving an address or from connecting.
-    pub(crate) fn connecting(error: Error) -> Self {
+    pub(crate) fn from_cm_error(error: Error) -> Self {
         match error {
             ENODEV | EADDRNOTAVAIL => Self::NoDevice,
             ENETUNREACH | ENETDOWN => Self::NoRoute,
             ETIMEDOUT | EHOSTUNREACH => Self::NoNeighbour,
-            ECONNREFUSED | ECONNRESET => Self::Rejected(Rejection {
-                words: c"nothing listens",
-                is_unserved: true,
-            }),
-            _ => Self::Verb("connecting", error),
+            ECONNREFUSED | ECONNRESET => Self::Rejected(Rejection::NO_LISTENER),
+            _ => Self::Failed(Action::Connect, error),
         }
+    }
+
+    /// Whether this says only that the queue pair had failed already.
+    pub(crate) fn is_flush(self) -> bool {
+        matches!(self, Self::Completion(error) if error.status == WcStatus::FLUSHED)
+    }
+
+    pub(crate) fn is_no_listener(self) -> bool {
+        matches!(self, Self::Rejected(rejection) if rejection.is_no_listener)
     }
 
     /// The error for a task that wants to know why it could not connect.
@@ -84,55 +67,183 @@ impl Reason {
     /// Each is one that sunrpc retries for every other task. `mount.nfs` has a hint for `EPROTO`.
     pub(crate) fn errno(self) -> Error {
         match self {
-            Self::NoDevice | Self::Unsuitable(_) => EPROTO,
+            Self::NoDevice | Self::DeviceLacks(_) => EPROTO,
             Self::NoRoute => ENETUNREACH,
             Self::NoNeighbour | Self::NoAnswer | Self::Unreachable => EHOSTUNREACH,
             Self::Rejected(_) => ECONNREFUSED,
             // iWARP found its source port taken by TCP. The next attempt gets another.
-            Self::Closed | Self::Verb(_, EADDRINUSE) => ENOTCONN,
-            Self::Verb(_, ENOMEM) => ENOBUFS,
+            Self::Closed | Self::Failed(_, EADDRINUSE) => ENOTCONN,
+            Self::Failed(_, ENOMEM) => ENOBUFS,
             _ => ECONNABORTED,
         }
     }
 }
 
-impl fmt::Display for Reason {
+impl Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match *self {
-            Self::Closed => "this host closed the connection",
-            Self::Disconnected => "the peer closed the connection",
-            Self::NoDevice => "the route to it uses no interface with an RDMA device",
-            Self::NoRoute => "there is no route to it",
-            Self::NoNeighbour => "timed out: no host answers at that address",
-            Self::NoAnswer => "timed out: no answer from an RDMA device at that address",
-            Self::Unreachable => "the peer is unreachable, or has moved to another adapter",
-            Self::Rejected(Rejection { words, .. }) => {
-                return write!(f, "the peer refused the connection ({})", Text(words))
+        match *self {
+            Self::Closed => f.write_str("this host closed the connection"),
+            Self::Disconnected => f.write_str("the peer closed the connection"),
+            Self::NoDevice => f.write_str("the route to it uses no interface with an RDMA device"),
+            Self::NoRoute => f.write_str("there is no route to it"),
+            Self::NoNeighbour => f.write_str("timed out: no host answers at that address"),
+            Self::NoAnswer => {
+                f.write_str("timed out: no answer from an RDMA device at that address")
             }
-            Self::AddressChanged => "the local address moved to another port",
-            Self::DeviceRemoved => "the device was removed",
-            Self::DeviceFatal => "the device reported a fatal error",
-            Self::PortDown => "the port is down",
-            Self::Queue(QueueEvent::Failed(words) | QueueEvent::Dead(words)) => {
-                return write!(
-                    f,
-                    "the device reported an error on the connection ({})",
-                    Text(words)
-                );
+            Self::Unreachable => {
+                f.write_str("the peer is unreachable, or has moved to another adapter")
             }
-            Self::Completion(Failure::Flushed) => "the connection broke, and its work was flushed",
-            Self::Completion(Failure::Unacknowledged) => {
-                "the peer stopped responding (transport retries exceeded)"
+            Self::Rejected(why) => write!(f, "the peer refused the connection ({why})"),
+            Self::AddressChanged => f.write_str("the local address moved to another port"),
+            Self::DeviceRemoved => f.write_str("the device was removed"),
+            Self::DeviceFatal => f.write_str("the device reported a fatal error"),
+            Self::PortDown => f.write_str("the port is down"),
+            Self::QpEvent(event) => write!(
+                f,
+                "the device reported an error on the connection ({event})"
+            ),
+            Self::Completion(error) => describe_completion(error, f),
+            Self::Failed(action, error) => write!(f, "{action} failed with {}", Errno(error)),
+            Self::DeviceLacks(capability) => write!(f, "the device lacks {capability}"),
+            Self::GaveUp(cause) => cause.fmt(f),
+        }
+    }
+}
+
+fn describe_completion(error: WcError, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    match error.status {
+        WcStatus::FLUSHED => return f.write_str("the connection broke, and its work was flushed"),
+        WcStatus::RETRIES_EXCEEDED => {
+            f.write_str("the peer stopped responding (transport retries exceeded)")
+        }
+        WcStatus::LOCAL_LENGTH => f.write_str(
+            "the peer sent a message larger than the inline threshold (local length error)",
+        ),
+        status => write!(f, "a work request failed ({status})"),
+    }?;
+    // An adapter's maker will ask for both.
+    match error.vendor_error {
+        0 => Ok(()),
+        code => write!(f, "; {}, vendor error {code:#x}", error.opcode),
+    }
+}
+
+/// What we were doing when a function of the kernel failed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Action {
+    CreateId,
+    Connect,
+    TakeRequest,
+    QueueRequest,
+    Accept,
+    AllocateCallTable,
+    AllocatePd,
+    CreateQp,
+    AllocateReceives,
+    PostReceive,
+    PostSend,
+    RegisterMemory,
+    ReceiveCall,
+    PrepareRead,
+    MapChunk,
+    SendReply,
+    SendError,
+    ReceiveCallback,
+    AnswerCallback,
+    RefuseCallback,
+}
+
+impl Action {
+    /// For `map_err`.
+    pub(crate) fn failed(self) -> impl Fn(Error) -> Reason {
+        move |error| Reason::Failed(self, error)
+    }
+}
+
+impl Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::CreateId => "creating a connection id",
+            Self::Connect => "connecting",
+            Self::TakeRequest => "taking the request",
+            Self::QueueRequest => "queueing the request",
+            Self::Accept => "accepting",
+            Self::AllocateCallTable => "allocating a table of calls",
+            Self::AllocatePd => "allocating a protection domain",
+            Self::CreateQp => "creating a queue pair",
+            Self::AllocateReceives => "allocating receive buffers",
+            Self::PostReceive => "posting a Receive",
+            Self::PostSend => "posting a work request",
+            Self::RegisterMemory => "registering memory",
+            Self::ReceiveCall => "taking in a call",
+            Self::PrepareRead => "preparing to read a chunk",
+            Self::MapChunk => "mapping a chunk",
+            Self::SendReply => "sending a reply",
+            Self::SendError => "sending an error",
+            Self::ReceiveCallback => "taking in a callback",
+            Self::AnswerCallback => "answering a callback",
+            Self::RefuseCallback => "refusing a callback",
+        })
+    }
+}
+
+/// Something that a device must have.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Capability {
+    Frwr,
+    QueueDepth,
+}
+
+impl Display for Capability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Frwr => "fast memory registration (FRWR)",
+            Self::QueueDepth => "queues of a useful depth",
+        })
+    }
+}
+
+/// Why we chose to end a connection, or to refuse one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cause {
+    // The client's.
+    CallIgnored,
+    ReplyChunkTooSmall,
+    CallTimedOut,
+    CallRepeated,
+    CreditsAbandoned,
+    FenceStuck,
+    WrongKeyInvalidated,
+
+    // The server's.
+    NoReadDepth,
+    BacklogFull,
+    NotAccepted,
+    ClientStalled,
+    CallbackRepeated,
+}
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::CallIgnored => "the server has not answered a call that was sent again",
+            Self::ReplyChunkTooSmall => "a reply needs more room than was offered",
+            Self::CallTimedOut => "a call timed out without a reply",
+            Self::CallRepeated => "a call had to be sent again",
+            Self::CreditsAbandoned => {
+                "killed calls that were never answered hold most of the credits"
             }
-            Self::Completion(Failure::LocalLength) => {
-                "the peer sent a message larger than the inline threshold (local length error)"
+            Self::FenceStuck => {
+                "the send queue is stuck, and a killed call's memory had to be fenced"
             }
-            Self::Completion(Failure::Other(words)) => {
-                return write!(f, "a work request failed ({})", Text(words))
+            Self::WrongKeyInvalidated => {
+                "the server invalidated the memory of a call that it was not answering"
             }
-            Self::Verb(doing, error) => return write!(f, "{doing} failed with {}", Errno(error)),
-            Self::Unsuitable(need) => return write!(f, "the device lacks {need}"),
-            Self::GaveUp(words) => words,
+            Self::NoReadDepth => "it allows no RDMA Reads",
+            Self::BacklogFull => "too many connections are waiting for an nfsd thread",
+            Self::NotAccepted => "no nfsd thread came to accept it",
+            Self::ClientStalled => "it has stalled, and neither takes replies nor gives data",
+            Self::CallbackRepeated => "a callback had to be sent again",
         })
     }
 }

@@ -1,20 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Connection manager ids and their events.
+//! Wraps `rdma_cm_id` and its events.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! impl CmHandler for Connector {
+//!     fn on_cm_event(self: ArcBorrow<'_, Self>, event: CmEvent<'_>) {
+//!         if let CmEvent::AddressResolved = event {
+//!             self.schedule(); // Its worker goes on with `resolve_route`.
+//!         }
+//!     }
+//! }
+//!
+//! let id = CmId::new(&net, connector)?;
+//! id.resolve_address(peer, 1200)?;
+//! ```
 
 use super::{
-    message,
-    Limits,
-    Port, //
+    client,
+    compat,
+    Device,
+    Port,
+    Rejection, //
 };
-use crate::os::{
-    self,
-    bindings,
-    net::{
-        raw_address,
-        read_address,
-        Net, //
-    }, //
+use crate::{
+    os::{
+        bindings,
+        net::{
+            raw_address,
+            read_address,
+            Net, //
+        }, //
+    },
+    proto::Millis, //
 };
 use core::{
     mem,
@@ -33,29 +52,10 @@ use kernel::{
             AtomicFlag,
             Relaxed, //
         },
-        Arc, //
+        Arc,
+        ArcBorrow, //
     }, //
 };
-
-/// Why a peer refused a connection.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Rejection {
-    pub(crate) words: &'static CStr,
-    /// Whether nothing listens there. Any other cause says nothing of the peer's service.
-    pub(crate) is_unserved: bool,
-}
-
-/// Whether a rejection's status means that nothing listens.
-///
-/// InfiniBand and RoCE give a code. iWARP gives an errno, and its drivers disagree on which one is
-/// TCP's reset and which the listener's refusal.
-fn is_unserved(driver: bindings::rdma_driver_id, status: c_int) -> bool {
-    let no_listener = match driver {
-        bindings::RDMA_DRIVER_CXGB4 | bindings::RDMA_DRIVER_IRDMA => ECONNRESET,
-        _ => ECONNREFUSED,
-    };
-    status == bindings::IB_CM_REJ_INVALID_SERVICE_ID as c_int || status == no_listener.to_errno()
-}
 
 /// What the connection manager reports about an id.
 pub(crate) enum CmEvent<'a> {
@@ -93,19 +93,19 @@ impl<'a> CmEvent<'a> {
             bindings::RDMA_CM_EVENT_ADDR_RESOLVED => Self::AddressResolved,
             bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => Self::RouteResolved,
             bindings::RDMA_CM_EVENT_ESTABLISHED => {
-                // SAFETY: As the caller promises.
+                // SAFETY: The event is being delivered, and all our ids are for reliable
+                // connections.
                 Self::Established(unsafe { private_data(event) })
             }
             bindings::RDMA_CM_EVENT_ADDR_ERROR => Self::AddressFailed(error()),
             bindings::RDMA_CM_EVENT_ROUTE_ERROR => Self::RouteFailed(error()),
             bindings::RDMA_CM_EVENT_CONNECT_ERROR => Self::ConnectFailed(error()),
             bindings::RDMA_CM_EVENT_UNREACHABLE => Self::Unreachable,
-            bindings::RDMA_CM_EVENT_REJECTED => Self::Rejected(Rejection {
-                // SAFETY: A rejected id has a device, and the result is a constant.
-                words: unsafe { message(bindings::rdma_reject_msg(id, event.status)) },
-                // SAFETY: A rejected id has a device, whose driver is fixed.
-                is_unserved: is_unserved(unsafe { (*(*id).device).ops.driver_id }, event.status),
-            }),
+            bindings::RDMA_CM_EVENT_REJECTED => {
+                // SAFETY: We own the id during its handler, and this event says that it was
+                // rejected.
+                Self::Rejected(unsafe { Rejection::new(id, event.status) })
+            }
             bindings::RDMA_CM_EVENT_DISCONNECTED => Self::Disconnected,
             bindings::RDMA_CM_EVENT_ADDR_CHANGE => Self::AddressChanged,
             bindings::RDMA_CM_EVENT_DEVICE_REMOVAL => Self::DeviceRemoved,
@@ -133,7 +133,7 @@ pub(super) unsafe fn private_data(event: &bindings::rdma_cm_event) -> &[u8] {
 ///
 /// Dropping the id waits for its handler, so a handler must leave that to someone else.
 pub(crate) trait CmHandler: Send + Sync + Sized + 'static {
-    fn cm_event(this: &Arc<Self>, event: CmEvent<'_>);
+    fn on_cm_event(self: ArcBorrow<'_, Self>, event: CmEvent<'_>);
 }
 
 /// # Safety
@@ -143,18 +143,22 @@ pub(super) unsafe extern "C" fn deliver<H: CmHandler>(
     id: *mut bindings::rdma_cm_id,
     event: *mut bindings::rdma_cm_event,
 ) -> c_int {
-    // SAFETY: As the caller promises.
-    let (handler, event) = unsafe { (os::borrow((*id).context), CmEvent::from_raw(id, &*event)) };
-    if let Some(event) = event {
-        H::cm_event(&handler, event);
+    // SAFETY: The context is an `Arc<H>`, which the `CmId` keeps until it has destroyed the id, and
+    // so waited for this call.
+    let handler = unsafe { ArcBorrow::<H>::from_raw((*id).context.cast()) };
+    // SAFETY: These are the arguments of this call.
+    if let Some(event) = unsafe { CmEvent::from_raw(id, &*event) } {
+        handler.on_cm_event(event);
     }
     0
 }
 
 /// How many RDMA Reads may be outstanding in each direction.
 pub(crate) struct ReadDepths {
-    pub(crate) issued: u8,
-    pub(crate) served: u8,
+    /// Those that we issue.
+    pub(crate) initiator_depth: u8,
+    /// Those that we serve.
+    pub(crate) responder_resources: u8,
 }
 
 /// An `rdma_cm_id`.
@@ -169,9 +173,9 @@ pub(crate) struct CmId {
     _handler: Arc<dyn Send + Sync>,
 }
 
-// SAFETY: `rdma_cm` does its own locking.
+// SAFETY: An id can be destroyed on any thread.
 unsafe impl Send for CmId {}
-// SAFETY: As above.
+// SAFETY: `rdma_cm` does its own locking.
 unsafe impl Sync for CmId {}
 
 impl CmId {
@@ -210,6 +214,7 @@ impl CmId {
         raw: *mut bindings::rdma_cm_id,
         handler: Arc<dyn Send + Sync>,
     ) -> Self {
+        // INVARIANT: By the safety requirements.
         Self {
             raw,
             has_queue_pair: AtomicFlag::new(false),
@@ -225,10 +230,11 @@ impl CmId {
         }
     }
 
-    /// Sets the type of service, which lossless networks select traffic by. Zero leaves the default.
+    /// Sets the type of service, which lossless networks select traffic by. Zero leaves the
+    /// default.
     pub(crate) fn set_service_type(&self, tos: usize) {
         if let Ok(tos @ 1..) = u8::try_from(tos) {
-            // SAFETY: The id is valid.
+            // SAFETY: We own the id.
             unsafe { bindings::rdma_set_service_type(self.raw, tos.into()) };
         }
     }
@@ -236,7 +242,7 @@ impl CmId {
     /// Takes `address` alone, so an IPv6 wildcard leaves IPv4 free, and the device that has it.
     pub(crate) fn bind(&self, address: SocketAddr) -> Result {
         let (mut address, _) = raw_address(address);
-        // SAFETY: The id is valid, and the address is copied.
+        // SAFETY: We own the id, and the address is copied.
         unsafe {
             to_result(bindings::rdma_set_afonly(self.raw, 1))?;
             to_result(bindings::rdma_bind_addr(
@@ -247,24 +253,25 @@ impl CmId {
     }
 
     /// Starts looking for a device that reaches `peer`.
-    pub(crate) fn resolve_address(&self, peer: SocketAddr, timeout_ms: u64) -> Result {
+    pub(crate) fn resolve_address(&self, peer: SocketAddr, timeout: Millis) -> Result {
         let (peer, _) = raw_address(peer);
-        let (peer, timeout) = ((&raw const peer).cast(), timeout_ms as c_ulong);
-        // SAFETY: The id is valid, and the address is copied.
+        let peer = (&raw const peer).cast();
+        let timeout = timeout as c_ulong;
+        // SAFETY: We own the id, and the address is copied.
         to_result(unsafe { bindings::rdma_resolve_addr(self.raw, ptr::null_mut(), peer, timeout) })
     }
 
-    pub(crate) fn resolve_route(&self, timeout_ms: u64) -> Result {
-        // SAFETY: The id is valid.
-        to_result(unsafe { bindings::rdma_resolve_route(self.raw, timeout_ms as c_ulong) })
+    pub(crate) fn resolve_route(&self, timeout: Millis) -> Result {
+        // SAFETY: We own the id.
+        to_result(unsafe { bindings::rdma_resolve_route(self.raw, timeout as c_ulong) })
     }
 
     fn parameters(private_data: &[u8; 8], depths: ReadDepths) -> bindings::rdma_conn_param {
         bindings::rdma_conn_param {
             private_data: private_data.as_ptr().cast(),
             private_data_len: 8,
-            initiator_depth: depths.issued,
-            responder_resources: depths.served,
+            initiator_depth: depths.initiator_depth,
+            responder_resources: depths.responder_resources,
             retry_count: 6,
             // The rest stays zero. That includes retries for a missing Receive, which credits
             // rule out.
@@ -275,13 +282,13 @@ impl CmId {
 
     pub(crate) fn connect(&self, private_data: &[u8; 8], depths: ReadDepths) -> Result {
         let mut parameters = Self::parameters(private_data, depths);
-        // SAFETY: The id is valid, and the parameters are copied.
+        // SAFETY: We own the id, and the parameters are copied.
         to_result(unsafe { bindings::rdma_connect(self.raw, &mut parameters) })
     }
 
     pub(crate) fn accept(&self, private_data: &[u8; 8], depths: ReadDepths) -> Result {
         let mut parameters = Self::parameters(private_data, depths);
-        // SAFETY: The id is valid, the parameters are copied, and the required lock is held.
+        // SAFETY: We own the id, the parameters are copied, and the required lock is held.
         to_result(unsafe {
             bindings::rdma_lock_handler(self.raw);
             let status = bindings::rdma_accept(self.raw, &mut parameters);
@@ -292,78 +299,55 @@ impl CmId {
 
     /// Says that data has arrived, in case the last message of the handshake was lost.
     pub(crate) fn confirm(&self) {
-        // SAFETY: The id is valid. In any other state than the one meant, this does nothing.
+        // SAFETY: We own the id. In any other state than the one meant, this does nothing.
         unsafe { bindings::rdma_notify(self.raw, bindings::IB_EVENT_COMM_EST) };
     }
 
     /// Tells the peer of an established connection that it is over. No answer is awaited.
     pub(crate) fn disconnect(&self) {
-        // SAFETY: The id is valid.
+        // SAFETY: We own the id.
         unsafe { bindings::rdma_disconnect(self.raw) };
     }
 
     /// The device, which is set once and then stays until the id is destroyed.
-    pub(super) fn device(&self) -> Result<*mut bindings::ib_device> {
-        // SAFETY: The id is valid.
+    pub(super) fn raw_device(&self) -> Result<*mut bindings::ib_device> {
+        // SAFETY: We own the id.
         let device = unsafe { (&raw const (*self.raw).device).read_volatile() };
         (!device.is_null()).then_some(device).ok_or(ENODEV)
     }
 
     pub(super) fn port_number(&self) -> u32 {
-        // SAFETY: The id is valid.
+        // SAFETY: We own the id.
         unsafe { (*self.raw).port_num }
     }
 
     pub(crate) fn port(&self) -> Result<Port> {
         // SAFETY: The id keeps its device alive.
-        Ok(unsafe { Port::new(self.device()?, self.port_number()) })
+        Ok(unsafe { Port::new(self.raw_device()?, self.port_number()) })
     }
 
-    pub(crate) fn limits(&self) -> Result<Limits> {
+    pub(crate) fn device(&self) -> Result<Arc<Device>> {
         // SAFETY: The id keeps its device alive.
-        Ok(unsafe { Limits::new(self.device()?) })
+        unsafe { client::find_device(self.raw_device()?) }
     }
 
     /// Whether `rdma_rw` may use memory regions on this port, as it must on iWARP.
-    pub(crate) fn transfers_use_regions(&self) -> bool {
+    pub(crate) fn rw_uses_regions(&self) -> bool {
         let requests =
             // SAFETY: The device is live. Only with regions can one context need several requests.
             |device| unsafe { bindings::rdma_rw_max_send_wr(device, self.port_number(), 1, 0) };
-        self.device().is_ok_and(|device| requests(device) > 1)
+        self.raw_device().is_ok_and(|device| requests(device) > 1)
     }
 
     pub(crate) fn local_address(&self) -> Result<SocketAddr> {
-        // SAFETY: The id is valid, and the storage is large enough for any address.
+        // SAFETY: We own the id, and the storage is large enough for any address.
         unsafe { read_address(&raw const (*self.raw).route.addr.src_addr) }
     }
 }
 
 impl Drop for CmId {
     fn drop(&mut self) {
-        // `rdma_cm` lets a device's removal go on just before it releases the id's GID entry, which
-        // the removal frees. A reference to the device holds that back until we are done.
-        // SAFETY: The id keeps its device alive.
-        let hold = |device: &_| unsafe { bindings::rpcrdma_device_try_get(*device) };
-        let device = self.device().ok().filter(hold);
-        // SAFETY: We own the id. This waits for a running handler, and none runs afterwards.
-        unsafe { bindings::rdma_destroy_id(self.raw) };
-        if let Some(device) = device {
-            // SAFETY: We took this reference.
-            unsafe { bindings::ib_device_put(device) };
-        }
-    }
-}
-
-#[kunit_tests(rpcrdma_cm)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_driver_has_its_own_errno_for_no_listener() {
-        let statuses = [ECONNRESET.to_errno(), ECONNREFUSED.to_errno(), 8, 28];
-        let read = |driver| statuses.map(|status| is_unserved(driver, status));
-        assert!(read(bindings::RDMA_DRIVER_IRDMA) == [true, false, true, false]);
-        assert!(read(bindings::RDMA_DRIVER_CXGB4) == [true, false, true, false]);
-        assert!(read(bindings::RDMA_DRIVER_SIW) == [false, true, true, false]);
+        // SAFETY: By the type invariant we own the id, and it is not used again.
+        unsafe { compat::destroy_id(self.raw, self.raw_device().ok()) };
     }
 }

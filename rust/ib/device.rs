@@ -1,25 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Devices, their limits, and protection domains.
+//! Wraps `ib_device`: what belongs to an adapter, and is shared by all its connections.
+//!
+//! The protection domain is not among that. Sharing one would let a peer use another's keys
+//! (RFC 8166, 8.1.1).
+//!
+//! # Examples
+//!
+//! ```ignore
+//! let device = id.device()?;
+//! if device.limits.region_pages == 0 {
+//!     log!(pr_warn, "{} lacks FRWR", id.port()?);
+//! }
+//! ```
 
-use super::CmId;
+use super::compat::Quirks;
 use crate::os::{
     bindings,
+    memory::NumaNode,
     Text, //
 };
-use core::{
-    fmt,
-    ptr, //
-};
+use core::fmt;
 use kernel::{
-    error::from_err_ptr,
     prelude::*,
-    sync::Arc, //
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    }, //
 };
 
 /// Tells devices apart while they exist. It gives no access to one.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct DeviceKey(pub(super) usize);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct DeviceKey(usize);
+
+impl DeviceKey {
+    pub(super) fn of(device: *mut bindings::ib_device) -> Self {
+        Self(device.addr())
+    }
+}
 
 /// A description of a device's port. It displays as the device's name.
 #[derive(Clone, Copy)]
@@ -35,7 +53,7 @@ impl Port {
     /// `device` is live.
     pub(super) unsafe fn new(device: *mut bindings::ib_device, number: u32) -> Self {
         Self {
-            device: DeviceKey(device.addr()),
+            device: DeviceKey::of(device),
             number,
             // SAFETY: The device is live. A rename can at worst garble the copy.
             name: unsafe { (&raw const (*device).name).read_volatile() },
@@ -49,95 +67,88 @@ impl fmt::Display for Port {
     }
 }
 
-/// What a device can do.
+/// What a device can do, from its `ib_device_attr`.
 #[derive(Clone, Copy)]
-pub(crate) struct Limits {
+pub(crate) struct DeviceLimits {
     /// The most pages in a fast-registration region, or zero if the device has none.
     pub(crate) region_pages: usize,
-    pub(crate) queue_depth: usize,
-    pub(crate) completions: usize,
-    pub(crate) send_sges: usize,
-    pub(crate) read_sges: usize,
-    pub(crate) reads_issued: u8,
-    pub(crate) reads_served: u8,
+    pub(super) queue_depth: usize,
+    pub(super) cq_depth: usize,
+    pub(super) send_sges: usize,
+    pub(super) read_sges: usize,
+    /// How many RDMA Reads a queue pair can issue at once, and how many it can serve.
+    pub(crate) initiator_depth: u8,
+    pub(crate) responder_resources: u8,
     /// Whether its DMA may go through bounce buffers, as in a guest with encrypted memory.
     pub(crate) bounces: bool,
     /// Whether it has a kind of region that can have gaps between its pages.
     pub(crate) allows_gaps: bool,
-    /// Whether it refuses to invalidate a key that is not registered. siw does not, so there a peer
-    /// that guesses a key can seem to have ended a registration that has yet to take effect.
-    pub(crate) checks_invalidations: bool,
 }
 
-impl Limits {
+/// An adapter. This is only a record of it, which may outlive it.
+pub(crate) struct Device {
+    pub(crate) limits: DeviceLimits,
+    pub(crate) quirks: Quirks,
+    /// Where its message buffers are allocated.
+    pub(super) node: NumaNode,
+
+    vectors: u32,
+    next_vector: Atomic<u32>,
+    fatal_errors: Atomic<u32>,
+}
+
+impl Device {
     /// # Safety
     ///
-    /// `device` is live.
-    pub(super) unsafe fn new(device: *mut bindings::ib_device) -> Self {
-        // SAFETY: The device is live, and its attributes are fixed at registration.
-        let attrs = unsafe { &(*device).attrs };
+    /// `raw` is live.
+    pub(super) unsafe fn new(raw: *mut bindings::ib_device) -> Self {
+        // SAFETY: The device is live, and these fields are fixed at registration.
+        let (attrs, vectors) = unsafe { (&(*raw).attrs, (*raw).num_comp_vectors) };
         let has_frwr = attrs.device_cap_flags & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0;
-        Self {
+        let limits = DeviceLimits {
             region_pages: attrs.max_fast_reg_page_list_len as usize * usize::from(has_frwr),
             queue_depth: attrs.max_qp_wr as usize,
-            completions: attrs.max_cqe as usize,
+            cq_depth: attrs.max_cqe as usize,
             send_sges: attrs.max_send_sge as usize,
             read_sges: attrs.max_sge_rd as usize,
-            reads_issued: attrs.max_qp_init_rd_atom.try_into().unwrap_or(u8::MAX),
-            reads_served: attrs.max_qp_rd_atom.try_into().unwrap_or(u8::MAX),
+            initiator_depth: attrs.max_qp_init_rd_atom.try_into().unwrap_or(u8::MAX),
+            responder_resources: attrs.max_qp_rd_atom.try_into().unwrap_or(u8::MAX),
             // SAFETY: The device is live.
-            bounces: unsafe { bindings::rpcrdma_dma_may_bounce(device) },
+            bounces: unsafe { bindings::rpcrdma_dma_may_bounce(raw) },
             allows_gaps: attrs.kernel_cap_flags & u64::from(bindings::IBK_SG_GAPS_REG) != 0,
-            // SAFETY: The device is live, and its driver is fixed at registration.
-            checks_invalidations: unsafe { (*device).ops.driver_id } != bindings::RDMA_DRIVER_SIW,
+        };
+        Self {
+            limits,
+            // SAFETY: The device is live.
+            quirks: unsafe { Quirks::of(raw) },
+            // SAFETY: The device is live, and `ibdev_to_node` gives its node or `NUMA_NO_NODE`.
+            node: unsafe { NumaNode::from_raw(bindings::rpcrdma_device_node(raw)) },
+
+            vectors: vectors.try_into().unwrap_or(0),
+            next_vector: Atomic::new(0),
+            fatal_errors: Atomic::new(0),
         }
     }
-}
 
-/// One connection's protection domain, and its hold on the device.
-///
-/// # Invariants
-///
-/// The value owns `pd`, which is on `device`, which is `id`'s.
-pub(crate) struct Domain {
-    pub(super) pd: *mut bindings::ib_pd,
-    pub(super) device: *mut bindings::ib_device,
-    pub(super) id: Arc<CmId>,
-    pub(super) checks_invalidations: bool,
-}
-
-// SAFETY: The verbs that take a protection domain do their own locking.
-unsafe impl Send for Domain {}
-// SAFETY: As above.
-unsafe impl Sync for Domain {}
-
-impl Domain {
-    pub(crate) fn new(id: Arc<CmId>) -> Result<Arc<Self>> {
-        let (device, checks_invalidations) = (id.device()?, id.limits()?.checks_invalidations);
-        // SAFETY: The id keeps its device alive.
-        let pd = from_err_ptr(unsafe { bindings::rpcrdma_alloc_pd(device) })?;
-        let domain = Self {
-            pd,
-            device,
-            id,
-            checks_invalidations,
-        };
-        Ok(Arc::new(domain, GFP_KERNEL)?)
+    /// The completion vector for a new queue. Taking turns spreads interrupts over the processors.
+    pub(super) fn next_vector(&self) -> u32 {
+        // SAFETY: `num_online_cpus` has no requirements.
+        let useful = self.vectors.min(unsafe { bindings::rpcrdma_online_cpus() });
+        self.next_vector
+            .fetch_add(1, Relaxed)
+            .checked_rem(useful)
+            .unwrap_or(0)
     }
 
-    pub(crate) fn id(&self) -> &CmId {
-        &self.id
+    /// How often it has reported a fatal error.
+    ///
+    /// A device can recover in place, and no event says so. So this is a count and not a flag: a
+    /// queue pair that is older than the latest error may never complete its work.
+    pub(super) fn fatal_errors(&self) -> u32 {
+        self.fatal_errors.load(Relaxed)
     }
 
-    pub(super) fn local_key(&self) -> u32 {
-        // SAFETY: We own the domain.
-        unsafe { (*self.pd).local_dma_lkey }
-    }
-}
-
-impl Drop for Domain {
-    fn drop(&mut self) {
-        // SAFETY: We own the domain, and everything in it held a reference to us.
-        unsafe { bindings::ib_dealloc_pd_user(self.pd, ptr::null_mut()) };
+    pub(super) fn count_fatal_error(&self) {
+        self.fatal_errors.add(1, Relaxed);
     }
 }

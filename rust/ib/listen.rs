@@ -1,6 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Listening for connections.
+//! Wraps `rdma_listen`, and the connection requests that a listener gets.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! impl ListenHandler for Server {
+//!     fn on_request(self: ArcBorrow<'_, Self>, request: ConnectRequest<'_>) {
+//!         if let Ok(id) = request.adopt(connection.clone()) {
+//!             connection.keep(id); // Its worker goes on with `accept`.
+//!         }
+//!     }
+//! }
+//!
+//! let id = ListenId::new(&net, address, 128, server)?;
+//! ```
 
 use super::{
     cm,
@@ -10,9 +24,8 @@ use super::{
     Port, //
 };
 use crate::os::{
-    self,
     bindings,
-    memory::GFP_TRY,
+    compat::GFP_TRY,
     net::{
         read_address,
         Net, //
@@ -27,6 +40,7 @@ use kernel::{
     prelude::*,
     sync::{
         Arc,
+        ArcBorrow,
         UniqueArc, //
     }, //
 };
@@ -34,11 +48,11 @@ use kernel::{
 /// Receives a listener's connection requests, besides its own events.
 pub(crate) trait ListenHandler: CmHandler {
     /// A request that is not adopted is rejected.
-    fn requested(this: &Arc<Self>, request: Request<'_>);
+    fn on_request(self: ArcBorrow<'_, Self>, request: ConnectRequest<'_>);
 }
 
 /// A peer's request for a connection.
-pub(crate) struct Request<'a> {
+pub(crate) struct ConnectRequest<'a> {
     id: *mut bindings::rdma_cm_id,
     adopted: &'a mut bool,
     pub(crate) local: SocketAddr,
@@ -49,10 +63,10 @@ pub(crate) struct Request<'a> {
     pub(crate) read_depth: u8,
 }
 
-impl Request<'_> {
+impl ConnectRequest<'_> {
     /// Takes over the new id, whose events go to `handler` from now on.
     ///
-    /// Dropping the id before [`ListenHandler::requested`] has returned would deadlock.
+    /// Dropping the id before [`ListenHandler::on_request`] has returned would deadlock.
     pub(crate) fn adopt<H: CmHandler>(self, handler: Arc<H>) -> Result<Arc<CmId>> {
         let room: UniqueArc<MaybeUninit<CmId>> = UniqueArc::new_uninit(GFP_TRY)?;
         // SAFETY: The id's handler lock is held, and a handler may change both fields.
@@ -68,9 +82,9 @@ impl Request<'_> {
 }
 
 /// An id that listens until it is dropped.
-pub(crate) struct Listening(CmId);
+pub(crate) struct ListenId(CmId);
 
-impl Listening {
+impl ListenId {
     pub(crate) fn new<H: ListenHandler>(
         net: &Net,
         address: SocketAddr,
@@ -105,11 +119,11 @@ impl Listening {
         event: *mut bindings::rdma_cm_event,
     ) -> c_int {
         // SAFETY: A request's id inherits the listener's context, and holds off its destruction.
-        let (handler, event) = unsafe { (os::borrow((*id).context), &*event) };
+        let (handler, event) = unsafe { (ArcBorrow::<H>::from_raw((*id).context.cast()), &*event) };
         if event.event != bindings::RDMA_CM_EVENT_CONNECT_REQUEST {
-            // SAFETY: These are this call's arguments.
+            // SAFETY: `id` and `event` are the arguments of this event handler call.
             if let Some(event) = unsafe { CmEvent::from_raw(id, event) } {
-                H::cm_event(&handler, event);
+                handler.on_cm_event(event);
             }
             return 0;
         }
@@ -119,7 +133,7 @@ impl Listening {
             let addresses = &raw const (*id).route.addr;
             let local = read_address(&raw const (*addresses).src_addr);
             if let (Ok(local), Ok(peer)) = (local, read_address(&raw const (*addresses).dst_addr)) {
-                let request = Request {
+                let request = ConnectRequest {
                     id,
                     adopted: &mut adopted,
                     local,
@@ -128,7 +142,7 @@ impl Listening {
                     private_data: cm::private_data(event),
                     read_depth: event.param.conn.initiator_depth,
                 };
-                H::requested(&handler, request);
+                handler.on_request(request);
             }
         }
         match adopted {

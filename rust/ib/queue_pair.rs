@@ -1,69 +1,89 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A queue pair with its one completion queue.
+//! Wraps `rdma_create_qp`: a reliable queue pair, with its one completion queue.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! let capacity = wanted.within(&device.limits).ok_or(EINVAL)?;
+//! let mut qp = QueuePair::new(pd, &cache, &capacity, handler)?;
+//! qp.post_receives(8)?;
+//!
+//! qp.poll();
+//! while let Some(completion) = qp.next_completion() {}
+//! drop(qp); // Stops the device, and only then frees what was posted.
+//! ```
 
 use super::{
-    buffer::Pool,
+    buffer::BufferPool,
+    compat,
     completion::CompletionQueue,
-    receive::ReceiveQueue,
+    error::Opcode,
+    receive::{
+        ReceiveQueue,
+        RECEIVE_ID, //
+    },
     send::{
         OwnedSendQueue,
-        Reach, //
+        WrLimits, //
     },
-    work::Target,
-    Domain,
-    Failure,
+    work_request::Target,
+    DeviceLimits,
     Invalidated,
-    Limits,
+    ProtectionDomain,
     QueueHandler,
     Received,
     SendQueue,
-    Ticket, //
+    WcError,
+    WcStatus,
+    WrSlot, //
 };
-use crate::os::{
-    bindings,
-    lease::Lease,
-    memory::Cache, //
+use crate::{
+    os::{
+        self,
+        bindings,
+        memory::Cache,
+        page_refs::PageList, //
+    },
+    proto::Millis, //
 };
-use core::mem::{
-    self,
-    MaybeUninit, //
-};
+use core::mem;
 use kernel::{
     error::to_result,
     prelude::*,
     sync::Arc, //
 };
 
+/// How long a stopped queue pair gets to flush its Reads and Writes.
+const FLUSH_TIMEOUT: Millis = 500;
+
 /// What has become of some work.
 pub(crate) enum Completion {
     Received(Received),
-    /// [`SendQueue::retire`] may now have something.
+    /// [`SendQueue::next_done`] may now have something.
     Sent,
     /// This frees nothing, and the queue pair is of no more use.
-    Failed(Failure),
+    Failed(WcError),
 }
 
 /// The sizes of a queue pair and of its buffers.
-pub(crate) struct Capacity {
+pub(crate) struct QpCapacity {
     pub(crate) send_depth: usize,
     pub(crate) receive_depth: usize,
     pub(crate) send_size: usize,
     pub(crate) receive_size: usize,
     /// The scatter entries of one work request: for a Read or Write, its pages.
     pub(crate) sges: usize,
-    /// The size of `rdma_rw`'s region pool, on devices that need one.
-    pub(crate) transfer_regions: usize,
+    /// The size of `rdma_rw`'s pool of regions, on devices that need one.
+    pub(crate) rw_regions: usize,
 }
 
-impl Capacity {
-    /// Lowers the sizes to what a device allows, with a slot in the send queue left for a drain.
-    ///
-    /// Returns `None` if that is too little to work with.
-    pub(crate) fn within(mut self, limits: &Limits) -> Option<Self> {
-        let deepest = limits.queue_depth.saturating_sub(1);
-        self.send_depth = self.send_depth.min(deepest).min(limits.completions / 2);
-        let rest = limits.completions.saturating_sub(self.send_depth + 1);
+impl QpCapacity {
+    /// Lowers the sizes to what a device allows. Returns `None` if that is too little to work with.
+    pub(crate) fn within(mut self, limits: &DeviceLimits) -> Option<Self> {
+        let deepest = limits.queue_depth;
+        self.send_depth = self.send_depth.min(deepest).min(limits.cq_depth / 2);
+        let rest = limits.cq_depth.saturating_sub(self.send_depth);
         self.receive_depth = self.receive_depth.min(deepest).min(rest);
         self.sges = self.sges.min(limits.send_sges);
         (self.send_depth >= 6 && self.receive_depth >= 2 && self.sges > 0).then_some(self)
@@ -75,22 +95,26 @@ impl Capacity {
         (credits.min(self.receive_depth - slack), slack)
     }
 
-    /// The largest Read or Write that takes at most half the send queue, and for which `rdma_rw`
-    /// allocates no more than 8 KiB.
-    fn transfer_pages(&self, limits: &Limits, uses_regions: bool) -> usize {
+    /// A Read or Write takes at most half the send queue, and `rdma_rw` allocates no more than
+    /// 8 KiB for it.
+    fn wr_limits(&self, limits: &DeviceLimits, rw_uses_regions: bool) -> WrLimits {
         // Without scatter entries for Reads, as on iWARP, they go through a region.
-        let sges = match uses_regions && limits.read_sges <= 1 {
+        let sges = match rw_uses_regions && limits.read_sges <= 1 {
             true => self.sges,
             false => self.sges.min(limits.read_sges),
         };
         let request = size_of::<bindings::ib_rdma_wr>() + sges * size_of::<bindings::ib_sge>();
         let requests = (8192 / request).min(self.send_depth / 2);
-        let in_region = if uses_regions {
+        let in_region = if rw_uses_regions {
             limits.region_pages
         } else {
             usize::MAX
         };
-        (requests * sges).min(in_region).clamp(1, 256)
+        WrLimits {
+            rw_pages: (requests * sges).min(in_region).clamp(1, 256),
+            rw_uses_regions,
+            send_pages: self.sges.saturating_sub(2).min(PageList::INLINE),
+        }
     }
 }
 
@@ -98,85 +122,82 @@ impl Capacity {
 ///
 /// # Invariants
 ///
-/// The value owns `qp`, which is its id's, completes to `cq`, and has the same context.
+/// The value owns `raw`, which is the queue pair of `pd`'s id, completes to `cq`, and has the same
+/// context.
 pub(crate) struct QueuePair<T> {
-    qp: *mut bindings::ib_qp,
+    raw: *mut bindings::ib_qp,
     cq: CompletionQueue,
     send: OwnedSendQueue<T>,
     receive: ReceiveQueue,
-    completions_work: bool,
-    domain: Arc<Domain>,
+    /// The device's count of them when the queue pair was made.
+    fatal_errors: u32,
+    pd: Arc<ProtectionDomain>,
 }
 
-// SAFETY: Nothing here is tied to a thread.
+// SAFETY: Queue pairs, completion queues and mappings are not tied to a thread.
 unsafe impl<T: Send> Send for QueuePair<T> {}
 
 impl<T> QueuePair<T> {
     pub(crate) fn new<H: QueueHandler>(
-        domain: Arc<Domain>,
+        pd: Arc<ProtectionDomain>,
         cache: &Arc<Cache>,
-        capacity: &Capacity,
+        capacity: &QpCapacity,
         handler: Arc<H>,
     ) -> Result<Self> {
-        let (id, limits) = (domain.id.raw, domain.id.limits()?);
-        let cqe = CompletionQueue::CQE;
-        let pool = |size, direction| Pool::new(domain.clone(), cache.clone(), size, direction);
+        let pool = |size, direction| BufferPool::new(pd.clone(), cache.clone(), size, direction);
         let buffers = pool(capacity.send_size, bindings::DMA_TO_DEVICE)?;
         let receive = pool(capacity.receive_size, bindings::DMA_FROM_DEVICE)?;
-        let receive = ReceiveQueue::new(receive, cqe, capacity.receive_depth)?;
-
-        let for_probe = Ticket::new()?;
-        let uses_regions = domain.id.transfers_use_regions();
-        let entries = capacity.send_depth + 1 + capacity.receive_depth;
-        let cq = CompletionQueue::new(domain.clone(), entries, handler)?;
+        let for_probe = WrSlot::new()?;
+        let fatal_errors = pd.device.fatal_errors();
+        let limits = capacity.wr_limits(&pd.device.limits, pd.id.rw_uses_regions());
+        // A flush completes every request, signalled or not.
+        let entries = capacity.send_depth + capacity.receive_depth;
+        let cq = CompletionQueue::new(pd.clone(), entries, handler)?;
         let mut attributes = bindings::ib_qp_init_attr {
-            event_handler: Some(CompletionQueue::event::<H>),
+            event_handler: Some(CompletionQueue::on_event::<H>),
             qp_context: cq.context(),
             send_cq: cq.raw,
             recv_cq: cq.raw,
             cap: bindings::ib_qp_cap {
-                max_send_wr: (capacity.send_depth + 1).try_into()?,
+                max_send_wr: capacity.send_depth.try_into()?,
                 max_recv_wr: capacity.receive_depth.try_into()?,
                 max_send_sge: capacity.sges.try_into()?,
                 max_recv_sge: 1,
                 max_inline_data: 0,
-                max_rdma_ctxs: (capacity.transfer_regions * usize::from(uses_regions))
+                max_rdma_ctxs: (capacity.rw_regions * usize::from(limits.rw_uses_regions))
                     .try_into()?,
             },
             sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
             qp_type: bindings::IB_QPT_RC,
-            // SAFETY: The rest is optional.
+            // SAFETY: The other fields are integers and optional pointers, for which zero is valid.
             ..unsafe { mem::zeroed() }
         };
-        domain.id.claim_queue_pair()?;
-        // SAFETY: The id is valid and has never had a queue pair, and `cq` outlives this one.
-        let qp = unsafe {
-            to_result(bindings::rdma_create_qp(id, domain.pd, &mut attributes))?;
-            (*id).qp
+        pd.id.claim_queue_pair()?;
+        // SAFETY: `pd` keeps the id, which has never had a queue pair. `cq` and its context, an
+        // `H`, outlive this one.
+        let raw = unsafe {
+            to_result(bindings::rdma_create_qp(pd.id.raw, pd.raw, &mut attributes))?;
+            (*pd.id.raw).qp
         };
+        // INVARIANT: The queue pair is in `pd`, and only our `drop` destroys it.
         let target = Target {
-            qp,
+            qp: raw,
             buffers,
-            domain: domain.clone(),
+            pd: pd.clone(),
         };
-        let reach = Reach {
-            transfer_pages: capacity.transfer_pages(&limits, uses_regions),
-            // A platform that bounces only some buffers need not say so.
-            regions_bounce: uses_regions,
-            splice_pages: capacity.sges.saturating_sub(2).min(Lease::FEW),
-        };
+        // INVARIANT: The queue pair has just been made for the id, with `cq` and its context.
         Ok(Self {
-            qp,
+            raw,
             cq,
-            send: OwnedSendQueue::new(target, cqe, capacity.send_depth, reach, for_probe),
-            receive,
-            completions_work: true,
-            domain,
+            send: OwnedSendQueue::new(target, capacity.send_depth, limits, for_probe),
+            receive: ReceiveQueue::new(receive, capacity.receive_depth),
+            fatal_errors,
+            pd,
         })
     }
 
-    pub(crate) fn domain(&self) -> &Arc<Domain> {
-        &self.domain
+    pub(crate) fn pd(&self) -> &Arc<ProtectionDomain> {
+        &self.pd
     }
 
     pub(crate) fn send(&mut self) -> &mut SendQueue<T> {
@@ -188,14 +209,14 @@ impl<T> QueuePair<T> {
     }
 
     /// Tries to have at least `wanted` Receives posted. Running out of memory is no error.
-    pub(crate) fn fill_receives(&mut self, wanted: usize) -> Result {
+    pub(crate) fn post_receives(&mut self, wanted: usize) -> Result {
         // SAFETY: We own the queue pair, and destroy it before our fields are dropped.
-        unsafe { self.receive.fill(self.qp, wanted) }
+        unsafe { self.receive.post(self.raw, wanted) }
     }
 
-    /// Gives back the memory that a burst left in the pools, but for so many tickets.
-    pub(crate) fn trim(&mut self, tickets: usize) {
-        self.send().trim(tickets);
+    /// Gives back the memory that a burst left in the pools, but for so many [`WrSlot`]s.
+    pub(crate) fn trim(&mut self, slots: usize) {
+        self.send().trim(slots);
         self.receive.trim();
     }
 
@@ -211,69 +232,85 @@ impl<T> QueuePair<T> {
 
     /// Takes in the next of the completions that have been fetched.
     pub(crate) fn next_completion(&mut self) -> Option<Completion> {
-        let entry = self.cq.next()?;
-        if let Some(failure) = entry.failure() {
-            return Some(Completion::Failed(failure));
-        }
-        if entry.cqe != self.receive.cqe() {
-            self.send().complete(entry.cqe);
-            return Some(Completion::Sent);
-        }
-        let domain = Arc::as_ptr(&self.domain);
-        Some(match self.receive.complete(entry.len as usize) {
-            Some(buffer) => Completion::Received(Received {
-                buffer,
-                invalidated: entry.invalidated.map(|key| Invalidated { key, domain }),
-            }),
-            None => Completion::Failed(Failure::Other(c"a Receive that was never posted")),
+        let wc = self.cq.next()?;
+        let failed = |status, opcode| {
+            Completion::Failed(WcError {
+                status: WcStatus(status),
+                opcode,
+                vendor_error: wc.vendor_error,
+            })
+        };
+        Some(match (wc.id, wc.status) {
+            (RECEIVE_ID, bindings::IB_WC_SUCCESS) => match self.receive.complete(wc.len as usize) {
+                Some(buffer) => Completion::Received(Received {
+                    buffer,
+                    invalidated: wc.invalidated.map(|key| Invalidated::new(key, &self.pd)),
+                }),
+                None => failed(bindings::IB_WC_GENERAL_ERR, Opcode::Unknown),
+            },
+            (RECEIVE_ID, status) => failed(status, Opcode::Receive),
+            (id, bindings::IB_WC_SUCCESS) => {
+                self.send().complete(id);
+                Completion::Sent
+            }
+            (id, status) => failed(status, self.send().fail(id)),
         })
     }
 
-    /// Says that no completion may ever come, so that dropping must not wait for one.
-    pub(crate) fn expect_no_completions(&mut self) {
-        self.completions_work = false;
+    /// Moves the queue pair to the error state, which flushes its work. Says whether it went.
+    fn stop(&mut self) -> bool {
+        let mut attributes = bindings::ib_qp_attr {
+            qp_state: bindings::IB_QPS_ERR,
+            // SAFETY: The other fields are plain data, and the mask leaves them out.
+            ..unsafe { mem::zeroed() }
+        };
+        // SAFETY: By the type invariant, we own the queue pair.
+        unsafe {
+            bindings::ib_modify_qp(self.raw, &mut attributes, bindings::IB_QP_STATE as c_int) == 0
+        }
+    }
+
+    /// Waits a little for the Reads and Writes of a stopped queue pair to complete.
+    ///
+    /// `ib_drain_sq` does not serve: it has no time limit, and needs a queue of `ib_alloc_cq`.
+    fn drain_rw(&mut self) {
+        let deadline = os::now() + FLUSH_TIMEOUT;
+        while self.send().has_rw_in_flight()
+            && self.send().is_trackable()
+            && self.fatal_errors == self.pd.device.fatal_errors()
+            && os::now() < deadline
+        {
+            let has_more = self.poll();
+            while self.next_completion().is_some() {}
+            if !has_more && self.send().has_rw_in_flight() {
+                os::sleep(1);
+            }
+        }
     }
 }
 
 impl<T> Drop for QueuePair<T> {
+    /// What keeps memory safe is that the queue pair is destroyed before the fields are dropped.
+    /// Only `rdma_rw` wants its mappings back sooner, so only its work is worth waiting for.
     fn drop(&mut self) {
-        let mut error_state = bindings::ib_qp_attr {
-            qp_state: bindings::IB_QPS_ERR,
-            // SAFETY: The mask selects only the state.
-            ..unsafe { mem::zeroed() }
-        };
-        // SAFETY: We own the queue pair.
-        let stopped = unsafe {
-            bindings::ib_modify_qp(self.qp, &mut error_state, bindings::IB_QP_STATE as c_int)
-        } == 0;
-        // What keeps memory safe is destroying the queue pair first. Only `rdma_rw` wants its
-        // mappings back sooner, so only that is worth a drain, which has no time limit, and on a
-        // queue that we poll ourselves takes 100 ms at least.
-        if stopped && self.completions_work && self.send().needs_drain() {
-            // SAFETY: We own the queue pair, a slot is left for the marker, and nobody else posts
-            // or polls.
-            unsafe { bindings::ib_drain_sq(self.qp) };
+        if self.stop() {
+            self.drain_rw();
         }
-        let (qp, id) = (self.qp, self.domain.id.raw);
-        if stopped {
-            // SAFETY: We own the queue pair, which is stopped.
+        let qp = self.raw;
+        let id = self.pd.id.raw;
+        let queue = self.send();
+        if queue.has_rw_in_flight() {
+            // SAFETY: We own the id's queue pair, and `pd` outlives this call. The closure runs
+            // when the queue pair is gone, and gives the stand-in only to
+            // `rdma_rw_ctx_destroy_bvec`.
+            unsafe { compat::destroy_qp_before_contexts(id, |qp| queue.destroy_rw_contexts(qp)) };
+        } else {
+            // SAFETY: We own the id's queue pair, which has no Read or Write in flight, and neither
+            // it nor the send queue is used again.
             unsafe {
-                self.send().unmap(qp);
+                queue.destroy_rw_contexts(qp);
                 bindings::rdma_destroy_qp(id);
             }
-            return;
-        }
-        // The device may still be using the mappings, so they must outlast the queue pair. But
-        // `rdma_rw` wants a queue pair to give them back to, along with its regions.
-        let mut stand_in = MaybeUninit::<bindings::ib_qp>::uninit();
-        let stand_in = stand_in.as_mut_ptr();
-        // SAFETY: We own the queue pair, and nobody else uses its regions. The stand-in is
-        // initialized first, stays in place, and refers to a domain that we keep alive.
-        unsafe {
-            bindings::rpcrdma_qp_stand_in(stand_in, qp);
-            bindings::rdma_destroy_qp(id);
-            self.send().unmap(stand_in);
-            bindings::ib_mr_pool_destroy(stand_in, &raw mut (*stand_in).rdma_mrs);
         }
     }
 }

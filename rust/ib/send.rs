@@ -1,19 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A short send queue with a software queue behind it, and the ledger of what is posted.
+//! Wraps `ib_post_send`: a short send queue, with a software queue behind it.
 //!
 //! Submitting never fails and never waits. Whatever does not fit the hardware's queue is posted
 //! when completions have made room, so even whoever polls for them may submit.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! let mut chain = WrChain::default();
+//! chain.push(queue.slot()?, Op::Write(data, remote));
+//! chain.push(queue.slot()?, Op::Send(reply, None));
+//! chain.tag(xid);
+//! queue.submit(chain);
+//! let posted = queue.post()?;
+//!
+//! // After `Completion::Sent`:
+//! while let Some(SendDone { tag, .. }) = queue.next_done() {}
+//! ```
 
 use super::{
-    work::{
+    error::Opcode,
+    ledger::{
+        Entry,
+        Ledger, //
+    },
+    work_request::{
         Target,
-        Work, //
+        WorkRequests, //
     },
     Buffer,
     Free,
-    Op,
-    Region, //
+    MemoryRegion,
+    Op, //
 };
 use crate::os::{
     bindings,
@@ -23,7 +42,7 @@ use crate::os::{
     }, //
 };
 use core::{
-    mem,
+    iter,
     ptr, //
 };
 use kernel::{
@@ -31,122 +50,119 @@ use kernel::{
     prelude::*, //
 };
 
-/// At most this many work requests go unsignalled in a row.
-const BATCH: usize = 32;
-
-struct Entry<T> {
-    work: Work,
+struct Work<T> {
+    requests: WorkRequests,
     op: Option<Op>,
     tag: Option<T>,
-    ends_chain: bool,
-    signalled: bool,
+}
+
+impl<T> Default for Work<T> {
+    fn default() -> Self {
+        Self {
+            requests: WorkRequests::new(),
+            op: None,
+            tag: None,
+        }
+    }
 }
 
 /// Room in a [`SendQueue`] for one operation, taken ahead so that using it cannot fail.
-pub(crate) struct Ticket<T>(Node<Entry<T>>);
+pub(crate) struct WrSlot<T>(Node<Entry<Work<T>>>);
 
-impl<T> Ticket<T> {
+impl<T> WrSlot<T> {
     pub(super) fn new() -> Result<Self> {
-        let entry = Entry {
-            work: Work::new(),
-            op: None,
-            tag: None,
-            ends_chain: false,
-            signalled: false,
-        };
-        Node::new(entry).map(Self)
+        Node::new(Entry::default()).map(Self)
     }
 }
 
 /// Operations to be submitted together.
-pub(crate) struct Chain<T>(Fifo<Entry<T>>);
+#[must_use = "a chain does nothing until it is submitted"]
+pub(crate) struct WrChain<T>(Fifo<Entry<Work<T>>>);
 
-impl<T> Default for Chain<T> {
+impl<T> Default for WrChain<T> {
     fn default() -> Self {
         Self(Fifo::default())
     }
 }
 
-impl<T> Chain<T> {
+impl<T> WrChain<T> {
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
-    pub(crate) fn push(&mut self, Ticket(mut entry): Ticket<T>, op: Op) {
-        entry.op = Some(op);
+    pub(crate) fn push(&mut self, WrSlot(mut entry): WrSlot<T>, op: Op) {
+        entry.work.op = Some(op);
         self.0.push_back(entry);
     }
 
     /// Has `tag` come back with the last operation so far. An empty chain returns it at once.
     pub(crate) fn tag(&mut self, tag: T) -> Option<T> {
         match self.0.back_mut() {
-            Some(last) => last.tag.replace(tag),
+            Some(last) => last.work.tag.replace(tag),
             None => Some(tag),
         }
     }
 }
 
-/// What comes back from an operation that has succeeded.
-pub(crate) struct Retired<T> {
+/// What comes back from a tagged operation that has succeeded.
+pub(crate) struct SendDone<T> {
     pub(crate) tag: T,
     /// The region, if the operation invalidated one.
-    pub(crate) region: Option<Region<Free>>,
+    pub(crate) region: Option<MemoryRegion<Free>>,
 }
 
 /// How far posting got. The worse of two outcomes is the greater.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Flushed {
+#[must_use = "if memory ran out, no completion may come to prompt another try"]
+pub(crate) enum Posted {
     /// Everything is posted, or waits for a completion that is sure to come.
-    Done,
+    All,
     /// Memory ran out, so the caller must try again later.
-    Starved,
+    OutOfMemory,
 }
 
-impl Flushed {
-    /// Takes a lack of memory as a reason to wait, not as an error.
-    pub(crate) fn unless_short(result: Result) -> Result<Self> {
+impl Posted {
+    /// Takes `ENOMEM` as a reason to wait, not as an error.
+    pub(crate) fn from_result(result: Result) -> Result<Self> {
         match result {
-            Err(ENOMEM) => Ok(Self::Starved),
-            other => other.map(|()| Self::Done),
+            Err(ENOMEM) => Ok(Self::OutOfMemory),
+            other => other.map(|()| Self::All),
         }
     }
 }
 
-/// How many pages one operation can cover on this device.
-pub(super) struct Reach {
-    pub(super) transfer_pages: usize,
-    pub(super) regions_bounce: bool,
-    pub(super) splice_pages: usize,
+/// How many pages one operation can cover on this queue pair.
+#[derive(Clone, Copy)]
+pub(crate) struct WrLimits {
+    /// For an RDMA Read or Write.
+    pub(crate) rw_pages: usize,
+    /// Whether those may go through a region, which bounce buffers may then be part of.
+    pub(crate) rw_uses_regions: bool,
+    /// For [`super::MappedPages`]. It can be none.
+    pub(crate) send_pages: usize,
 }
 
 /// The send side of a queue pair.
 ///
 /// # Invariants
 ///
-/// An entry that the device may know of stays in `posted` until its completion, or that of the
-/// next signalled entry, or until the queue pair is destroyed. Entries outside `waiting`, `posted`
-/// and `completed` are not prepared.
+/// An entry that the device may know of stays in `ledger` until it has succeeded, or until the
+/// queue pair is destroyed. Entries outside `waiting` and `ledger` are not prepared.
 pub(crate) struct SendQueue<T, Tail: ?Sized = [()]> {
     /// First, so that the mappings go before the buffers in the entries.
     target: Target,
-    waiting: Fifo<Entry<T>>,
-    posted: Fifo<Entry<T>>,
-    completed: Fifo<Entry<T>>,
+    waiting: Fifo<Entry<Work<T>>>,
+    ledger: Ledger<Work<T>>,
     /// The last of these is kept for a probe.
-    spare: Fifo<Entry<T>>,
-    cqe: bindings::ib_cqe,
-    depth: usize,
-    free: usize,
-    unsignalled: usize,
-    signals: usize,
-    completions: u64,
+    spare: Fifo<Entry<Work<T>>>,
+    limits: WrLimits,
     /// How many Reads and Writes have been posted, and whether the next lacks memory.
     transfers: u64,
-    is_starved: bool,
+    is_out_of_memory: bool,
     write_bytes: usize,
-    spliced: usize,
-    reach: Reach,
-    broken: bool,
+    sends_with_pages: usize,
+    /// Whether a post has failed, so that the ledger has entries that the device never saw.
+    is_broken: bool,
     /// A queue is lent out unsized, so that it cannot be swapped with another queue pair's.
     _tail: Tail,
 }
@@ -157,89 +173,42 @@ pub(super) type OwnedSendQueue<T> = SendQueue<T, [(); 0]>;
 impl<T> OwnedSendQueue<T> {
     pub(super) fn new(
         target: Target,
-        cqe: bindings::ib_cqe,
         depth: usize,
-        reach: Reach,
-        Ticket(for_probe): Ticket<T>,
+        limits: WrLimits,
+        for_probe: WrSlot<T>,
     ) -> Self {
         let mut spare = Fifo::default();
-        spare.push_back(for_probe);
+        spare.push_back(for_probe.0);
+        // INVARIANT: The only entry is a spare one, which is not prepared.
         Self {
             target,
             waiting: Fifo::default(),
-            posted: Fifo::default(),
-            completed: Fifo::default(),
+            ledger: Ledger::new(depth),
             spare,
-            cqe,
-            depth,
-            free: depth,
-            unsignalled: 0,
-            signals: 0,
-            completions: 0,
+            limits,
             transfers: 0,
-            is_starved: false,
+            is_out_of_memory: false,
             write_bytes: 0,
-            spliced: 0,
-            reach,
-            broken: false,
+            sends_with_pages: 0,
+            is_broken: false,
             _tail: [],
         }
     }
 }
 
 impl<T> SendQueue<T> {
-    /// The most pages that the lease of one Read or Write may touch.
-    pub(crate) fn transfer_pages(&self) -> usize {
-        self.reach.transfer_pages
-    }
-
-    /// Whether a Read or Write may go through a region, which bounce buffers may then be part of.
-    pub(crate) fn regions_bounce(&self) -> bool {
-        self.reach.regions_bounce
-    }
-
-    /// The most pages that a [`super::Splice`] may touch. It can be none.
-    pub(crate) fn splice_pages(&self) -> usize {
-        self.reach.splice_pages
-    }
-
-    /// Sees to it that a completion is due after the next flush. This needs no memory.
-    #[cold]
-    pub(crate) fn probe(&mut self) {
-        if self.signals > 0 {
-            return;
-        }
-        // With no entry to spare, a probe is under way already.
-        if let Some(mut entry) = self.spare.pop_front() {
-            (entry.op, entry.ends_chain, entry.signalled) = (Some(Op::Probe), true, false);
-            // It goes first, since what waits may be short of the very things that it frees.
-            self.waiting.push_front(entry);
-        }
-    }
-
-    /// Gets back the buffers and entries of unsignalled work, for when no more can be had.
-    fn reclaim(&mut self) {
-        if self.unsignalled > 0 {
-            self.probe();
-        }
-    }
-
-    /// Sees to it that the Sends which hold spliced pages get a completion, which they do not ask
-    /// for by themselves.
-    pub(crate) fn release_splices(&mut self) {
-        if self.spliced > 0 {
-            self.probe();
-        }
-    }
-
-    /// How many operations have completed, and wait for [`SendQueue::retire`].
-    pub(crate) fn unretired(&self) -> usize {
-        self.completed.len()
+    pub(crate) fn limits(&self) -> WrLimits {
+        self.limits
     }
 
     /// How many operations wait for room in the hardware's queue.
     pub(crate) fn backlog(&self) -> usize {
         self.waiting.len()
+    }
+
+    /// How many operations have completed, and wait for [`SendQueue::next_done`].
+    pub(crate) fn completed(&self) -> usize {
+        self.ledger.completed()
     }
 
     /// The bytes that unfinished Writes hold.
@@ -249,56 +218,90 @@ impl<T> SendQueue<T> {
 
     /// While a completion is due, the number so far. If that stands still, so does the queue.
     pub(crate) fn progress(&self) -> Option<u64> {
-        (self.signals > 0).then_some(self.completions)
+        self.ledger.progress()
     }
 
     /// While a Read or Write lacks memory or a mapping, the number of those posted so far.
-    pub(crate) fn starvation(&self) -> Option<u64> {
-        self.is_starved.then_some(self.transfers)
+    pub(crate) fn progress_without_memory(&self) -> Option<u64> {
+        self.is_out_of_memory.then_some(self.transfers)
     }
 
     pub(crate) fn buffer(&mut self) -> Result<Buffer> {
         self.target.buffers.take().inspect_err(|_| self.reclaim())
     }
 
-    pub(crate) fn ticket(&mut self) -> Result<Ticket<T>> {
+    pub(crate) fn slot(&mut self) -> Result<WrSlot<T>> {
         if self.spare.len() > 1 {
             if let Some(entry) = self.spare.pop_front() {
-                return Ok(Ticket(entry));
+                return Ok(WrSlot(entry));
             }
         }
-        Ticket::new().inspect_err(|_| self.reclaim())
+        WrSlot::new().inspect_err(|_| self.reclaim())
     }
 
-    /// Sees to it that the next `count` tickets need no memory. Those it got remain after a failure.
-    pub(crate) fn reserve_tickets(&mut self, count: usize) -> Result {
+    /// Sees to it that the next `count` slots need no memory. Those it got remain after a failure.
+    pub(crate) fn reserve_slots(&mut self, count: usize) -> Result {
         while self.spare.len() <= count {
-            let ticket = Ticket::new().inspect_err(|_| self.reclaim())?;
-            self.recycle(ticket);
+            let slot = WrSlot::new().inspect_err(|_| self.reclaim())?;
+            self.recycle(slot);
         }
         Ok(())
     }
 
-    /// Frees the buffers and tickets that are not in use, but for one buffer and so many tickets.
-    pub(super) fn trim(&mut self, tickets: usize) {
+    /// Keeps an unused slot for later.
+    pub(crate) fn recycle(&mut self, slot: WrSlot<T>) {
+        self.spare.push_front(slot.0);
+    }
+
+    /// Frees the buffers and slots that are not in use, but for one buffer and so many slots.
+    pub(super) fn trim(&mut self, slots: usize) {
         self.target.buffers.trim(1);
-        self.spare.shrink_to(tickets + 1);
+        self.spare.shrink_to(slots + 1);
     }
 
-    /// Keeps an unused ticket for later.
-    pub(crate) fn recycle(&mut self, ticket: Ticket<T>) {
-        self.spare.push_front(ticket.0);
+    /// Sees to it that a completion is due after the next post. This needs no memory.
+    #[cold]
+    pub(crate) fn probe(&mut self) {
+        if self.progress().is_some() {
+            return;
+        }
+        // With no entry to spare, a probe is under way already.
+        if let Some(mut entry) = self.spare.pop_front() {
+            entry.work.op = Some(Op::Probe);
+            entry.is_read = false;
+            entry.is_awaited = true;
+            entry.ends_chain = true;
+            // It goes first, since what waits may be short of the very things that it frees.
+            self.waiting.push_front(entry);
+        }
     }
 
-    /// Queues a chain for the next [`SendQueue::flush`].
-    pub(crate) fn submit(&mut self, Chain(mut chain): Chain<T>) {
+    /// Gets back the buffers and slots of unsignalled work, for when no more can be had.
+    fn reclaim(&mut self) {
+        if self.ledger.has_unsignalled() {
+            self.probe();
+        }
+    }
+
+    /// Sees to it that the Sends which hold pages get a completion. They do not ask for one.
+    pub(crate) fn release_pages(&mut self) {
+        if self.sends_with_pages > 0 {
+            self.probe();
+        }
+    }
+
+    /// Queues a chain for the next [`SendQueue::post`].
+    pub(crate) fn submit(&mut self, WrChain(mut chain): WrChain<T>) {
         for entry in chain.iter_mut() {
-            (entry.ends_chain, entry.signalled) = (false, false);
-            match &entry.op {
-                Some(Op::Write(lease, _)) => self.write_bytes += lease.len(),
-                Some(Op::SendSpliced(..)) => self.spliced += 1,
+            let Work { op, tag, .. } = &entry.work;
+            match op {
+                Some(Op::Write(pages, _)) => self.write_bytes += pages.len(),
+                Some(Op::SendWithPages(..)) => self.sends_with_pages += 1,
                 _ => {}
             }
+            entry.is_read = matches!(op, Some(Op::Read(..)));
+            entry.is_awaited = tag.is_some() || op.as_ref().is_some_and(Op::is_awaited);
+            entry.ends_chain = false;
         }
         if let Some(last) = chain.back_mut() {
             last.ends_chain = true;
@@ -308,172 +311,165 @@ impl<T> SendQueue<T> {
 
     /// Queues a chain of one operation.
     pub(crate) fn submit_one(&mut self, op: Op) -> Result {
-        let mut chain = Chain::default();
-        chain.push(self.ticket()?, op);
+        let mut chain = WrChain::default();
+        chain.push(self.slot()?, op);
         self.submit(chain);
         Ok(())
     }
 
-    /// Posts as much as fits, with one doorbell. After an error the queue is of no more use.
+    /// Posts as much of what was submitted as fits. After an error the queue is of no more use.
     #[inline]
-    pub(crate) fn flush(&mut self) -> Result<Flushed> {
+    pub(crate) fn post(&mut self) -> Result<Posted> {
         match self.waiting.is_empty() {
-            true => Ok(Flushed::Done),
-            false => self.post(),
+            true => Ok(Posted::All),
+            false => self.post_waiting(),
         }
     }
 
     #[inline(never)]
-    fn post(&mut self) -> Result<Flushed> {
-        let (mut first, mut last) = (ptr::null_mut(), ptr::null_mut::<bindings::ib_send_wr>());
-        let (mut outcome, mut awaited, mut reading) = (Ok(Flushed::Done), false, false);
-        while let Some(mut node) = self.waiting.pop_front() {
-            let Entry {
-                work,
-                op: Some(op),
-                ends_chain,
-                tag,
-                ..
-            } = &mut *node
-            else {
-                continue;
-            };
-            // SAFETY: The entry is on the heap, and stays with this queue until it is finished.
-            let fits = match unsafe { work.prepare(op, &self.target) } {
-                Ok(()) if work.cost > self.depth / 2 => Err(Err(EMSGSIZE)),
-                Ok(()) if work.cost > self.free => Err(Ok(Flushed::Done)),
-                Ok(()) => Ok(()),
-                // Posted work holds the regions that this waits for.
-                Err(EAGAIN) if !self.posted.is_empty() => Err(Ok(Flushed::Done)),
-                Err(error) => Err(Flushed::unless_short(Err(error))),
-            };
-            if let Err(stop) = fits {
-                outcome = stop;
-                self.waiting.push_front(node);
-                break;
-            }
-            // siw completes other work ahead of earlier Reads, so only a Read vouches for a Read.
-            let is_read = matches!(op, Op::Read(..));
-            if mem::replace(&mut reading, is_read) && !is_read {
-                self.signal(last);
-            }
-            // SAFETY: The work is prepared, and is posted below.
-            let (head, tail) = unsafe { work.link(op, &self.target, self.cqe) };
-            if last.is_null() {
-                first = head;
-            } else {
-                // SAFETY: `last` belongs to an entry in `posted` that the device has not seen.
-                unsafe { (*last).next = head };
-            }
-            last = tail;
-            self.free -= work.cost;
-            self.unsignalled += work.cost;
-            self.transfers += u64::from(work.is_mapped());
-            awaited |= op.is_awaited() || tag.is_some();
-            let due = awaited && *ends_chain;
-            self.posted.push_back(node);
-            if due || self.unsignalled >= BATCH.min(self.depth / 4) {
-                self.signal(last);
-                awaited &= !due;
-            }
-        }
-        if !first.is_null() {
-            if !self.waiting.is_empty() {
-                self.signal(last);
-            }
-            // SAFETY: The queue pair is valid, and `posted` keeps what the requests point to. If
-            // only some of them are taken, all stay there until the queue pair is destroyed.
-            let posted = to_result(unsafe { bindings::rpcrdma_post_send(self.target.qp, first) });
-            self.broken |= posted.is_err();
-            outcome = posted.and(outcome);
-        }
-        self.is_starved = outcome == Ok(Flushed::Starved);
+    fn post_waiting(&mut self) -> Result<Posted> {
+        let prepared = Posted::from_result(self.fill_batch());
+        let outcome = self.post_batch().and(prepared);
+        self.is_out_of_memory = outcome == Ok(Posted::OutOfMemory);
         outcome
     }
 
-    /// Asks for a completion for the newest entry, whose last request, `wr`, is not yet posted.
-    fn signal(&mut self, wr: *mut bindings::ib_send_wr) {
-        if let Some(entry) = self.posted.back_mut().filter(|entry| !entry.signalled) {
-            // SAFETY: The request belongs to that entry.
-            unsafe { (*wr).send_flags |= bindings::IB_SEND_SIGNALED as c_int };
-            entry.signalled = true;
-            self.signals += 1;
-            self.unsignalled = 0;
+    /// Prepares waiting entries and moves them to the ledger's batch, until one must go on waiting.
+    fn fill_batch(&mut self) -> Result {
+        while let Some(entry) = self.waiting.front_mut() {
+            let op = entry.work.op.as_ref().ok_or(EINVAL)?;
+            // SAFETY: The entry is on the heap, and stays with this queue until it is finished.
+            entry.cost = match unsafe { entry.work.requests.prepare(op, &self.target) } {
+                // Posted work holds the regions that this waits for.
+                Err(EAGAIN) if self.ledger.is_in_use() => break,
+                other => other?,
+            };
+            if !self.ledger.has_room(entry.cost)? {
+                break;
+            }
+            // SAFETY: It has just been prepared, and the batch is posted in order.
+            unsafe { entry.work.requests.commit(op) };
+            self.transfers += u64::from(entry.work.requests.is_mapped());
+            if let Some(entry) = self.waiting.pop_front() {
+                self.ledger.add(entry);
+            }
+        }
+        Ok(())
+    }
+
+    /// Links the batch and posts it. That takes one doorbell, and one more for each signalled Read
+    /// or Write that is not its last entry.
+    fn post_batch(&mut self) -> Result {
+        let mut first = ptr::null_mut();
+        let mut batch = self.ledger.close_batch(!self.waiting.is_empty(), |entry| {
+            let id = entry.id();
+            let is_signalled = entry.is_signalled();
+            // SAFETY: `fill_batch` prepared the entry with this target, and committed it. `first`
+            // is null or the next entry's, and both are posted below.
+            first = unsafe {
+                entry
+                    .work
+                    .requests
+                    .link(&self.target, id, is_signalled, first)
+            };
+        });
+        let further = batch
+            .iter_mut()
+            .map(|entry| entry.work.requests.next_list());
+        let posted = Iterator::chain(iter::once(first), further)
+            .filter(|list| !list.is_null())
+            .try_for_each(|list| {
+                // SAFETY: By `Target`'s invariant the queue pair is valid, and the ledger is about
+                // to keep what the requests point to.
+                to_result(unsafe { bindings::rpcrdma_post_send(self.target.qp, list) })
+            });
+        // INVARIANT: The ledger has the entries, even if the device took only some of them.
+        self.ledger.record(batch);
+        self.is_broken |= posted.is_err();
+        posted
+    }
+
+    /// Takes in a successful completion.
+    pub(super) fn complete(&mut self, id: u64) {
+        if !self.is_broken {
+            self.ledger.complete(id);
         }
     }
 
-    /// Takes in a successful completion, which covers the unsignalled entries just before its own.
-    pub(super) fn complete(&mut self, cqe: *mut bindings::ib_cqe) {
-        // After a failed post, the ledger has entries that the device never saw.
-        if self.broken {
-            return;
+    /// Takes in a failed completion, and returns what its work request was to do.
+    pub(super) fn fail(&mut self, id: u64) -> Opcode {
+        // `rdma_rw` gives an id to none of a context's requests but a signalled last one.
+        let is_its = |entry: &&mut Entry<Work<T>>| {
+            entry.id() == id || (id == 0 && entry.work.requests.is_mapped())
+        };
+        let op = self
+            .ledger
+            .posted()
+            .find(is_its)
+            .and_then(|entry| entry.work.op.as_ref());
+        let opcode = op.map_or(Opcode::Unknown, Op::opcode);
+        if !self.is_broken {
+            self.ledger.fail(id);
         }
-        let (mut overtaken, mut group) = (Fifo::default(), Fifo::default());
-        while let Some(entry) = self.posted.pop_front() {
-            let (signalled, found) = (entry.signalled, entry.work.cqe() == cqe);
-            group.push_back(entry);
-            if signalled && found {
-                self.completed.append(mem::take(&mut group));
-                self.signals -= 1;
-                self.completions += 1;
-                break;
-            } else if signalled {
-                overtaken.append(mem::take(&mut group));
-            }
-        }
-        overtaken.append(group);
-        self.posted.prepend(overtaken);
+        opcode
     }
 
     /// Releases completed operations up to the next one that has a tag, and returns that.
-    pub(crate) fn retire(&mut self) -> Option<Retired<T>> {
+    pub(crate) fn next_done(&mut self) -> Option<SendDone<T>> {
         loop {
-            let mut entry = self.completed.pop_front()?;
-            let Entry { work, op, tag, .. } = &mut *entry;
-            self.free += work.cost;
-            // SAFETY: The work has completed.
-            unsafe { work.finish(op.as_ref()?, &self.target) };
+            let mut entry = self.ledger.pop_completed()?;
+            let Work { requests, op, tag } = &mut entry.work;
+            // SAFETY: The work has completed, and was prepared with this operation and target.
+            unsafe { requests.finish(op.as_ref()?, &self.target) };
             let mut region = None;
             // An operation is large, so the others are dropped where they are.
             match op {
                 Some(Op::Invalidate(_)) => {
                     if let Some(Op::Invalidate(registered)) = op.take() {
-                        // SAFETY: The invalidation has succeeded.
+                        // SAFETY: The region's LOCAL_INV has succeeded.
                         region = Some(unsafe { registered.release() });
                     }
                 }
-                Some(Op::Write(lease, _)) => self.write_bytes -= lease.len(),
-                Some(Op::SendSpliced(..)) => self.spliced -= 1,
+                Some(Op::Write(pages, _)) => self.write_bytes -= pages.len(),
+                Some(Op::SendWithPages(..)) => self.sends_with_pages -= 1,
                 _ => {}
             }
             *op = None;
             let tag = tag.take();
+            // INVARIANT: `finish` has left the entry unprepared.
             self.spare.push_front(entry);
             if let Some(tag) = tag {
-                return Some(Retired { tag, region });
+                return Some(SendDone { tag, region });
             }
         }
     }
 
-    /// Whether posted work would have to be unmapped before the queue pair can be destroyed.
-    pub(super) fn needs_drain(&mut self) -> bool {
-        !self.broken && self.posted.iter_mut().any(|entry| entry.work.is_mapped())
+    /// Whether completions say what the device has done. They do not after a failed post.
+    pub(super) fn is_trackable(&self) -> bool {
+        !self.is_broken
     }
 
-    /// Gives back what `rdma_rw` took from the queue pair. The leases stay until `self` is dropped.
+    /// Whether the device may still be using a mapping that `rdma_rw` made.
+    pub(super) fn has_rw_in_flight(&mut self) -> bool {
+        self.ledger
+            .posted()
+            .any(|entry| entry.work.requests.is_mapped())
+    }
+
+    /// Gives back what `rdma_rw` took from the queue pair. The pages stay until `self` is dropped.
     ///
     /// # Safety
     ///
-    /// Either `qp` is the queue pair and has been stopped, or that has been destroyed and `qp` is
-    /// its stand-in. `self` is only dropped after this.
-    pub(super) unsafe fn unmap(&mut self, qp: *mut bindings::ib_qp) {
+    /// Either `qp` is the queue pair and [`SendQueue::has_rw_in_flight`] is false, or that has been
+    /// destroyed and `qp` is its stand-in. `self` is only dropped after this.
+    pub(super) unsafe fn destroy_rw_contexts(&mut self, qp: *mut bindings::ib_qp) {
+        // INVARIANT: Only `finish` uses the target from now on, and it takes a stand-in.
         self.target.qp = qp;
-        for list in [&mut self.waiting, &mut self.posted, &mut self.completed] {
-            for entry in list.iter_mut() {
-                if let Some(op) = &entry.op {
-                    // SAFETY: As the caller promises.
-                    unsafe { entry.work.finish(op, &self.target) };
-                }
+        for entry in Iterator::chain(self.waiting.iter_mut(), self.ledger.all()) {
+            if let Some(op) = &entry.work.op {
+                // SAFETY: By the safety requirements, no Read or Write is in the device's hands.
+                // Finishing any other work frees nothing.
+                unsafe { entry.work.requests.finish(op, &self.target) };
             }
         }
     }

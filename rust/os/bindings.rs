@@ -23,7 +23,7 @@ use kernel::prelude::*;
 )]
 mod generated {
     use kernel::ffi;
-    include!(env!("RPCRDMA_BINDINGS"));
+    include!(concat!(env!("RPCRDMA_GENERATED"), "/bindings_generated.rs"));
 }
 pub(crate) use generated::*;
 
@@ -38,7 +38,7 @@ pub(crate) fn check_layout() -> Result {
         + size_of::<ib_cq>()
         + size_of::<rdma_cm_id>()
         + size_of::<rdma_rw_ctx>();
-    // SAFETY: There are no requirements.
+    // SAFETY: The shim only returns a constant.
     if ours == unsafe { rpcrdma_layout_sum() } {
         return Ok(());
     }

@@ -2,9 +2,19 @@
 
 //! A queue of owned values that never allocates when one is added.
 //!
-//! `kernel::list` links shared values. These have one owner, so they can be changed in place.
+//! It stands in for `list_head`. `kernel::list` links shared values, and these have one owner, so
+//! they can be changed in place.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! let node = Node::new(1)?; // Only this can fail.
+//! let mut queue = Fifo::default();
+//! queue.push_back(node);
+//! assert_eq!(queue.pop_front().as_deref(), Some(&1));
+//! ```
 
-use super::memory::GFP_TRY;
+use super::compat::GFP_TRY;
 use core::{
     mem,
     ops::{
@@ -43,7 +53,7 @@ impl<T> Node<T> {
     ///
     /// `raw` comes from [`Node::into_raw`] with the same `T`, and nothing else owns it.
     pub(crate) unsafe fn from_raw(raw: *mut c_void) -> Self {
-        // SAFETY: As the caller promises.
+        // SAFETY: `raw` is a box of a `Link<T>` that `into_raw` gave up, and has no other owner.
         Self(unsafe { KBox::from_raw(raw.cast()) })
     }
 
@@ -53,7 +63,7 @@ impl<T> Node<T> {
     ///
     /// `raw` comes from [`Node::into_raw`] with the same `T`, and has not been freed.
     pub(crate) unsafe fn raw_value(raw: *mut c_void) -> *mut T {
-        // SAFETY: As the caller promises.
+        // SAFETY: `raw` points to a `Link<T>` that has not been freed.
         unsafe { &raw mut (*raw.cast::<Link<T>>()).value }
     }
 }
@@ -88,6 +98,7 @@ unsafe impl<T: Send> Send for Fifo<T> {}
 
 impl<T> Default for Fifo<T> {
     fn default() -> Self {
+        // INVARIANT: There are no links.
         Self {
             head: None,
             tail: None,
@@ -108,6 +119,7 @@ impl<T> Fifo<T> {
     pub(crate) fn push_back(&mut self, mut node: Node<T>) {
         node.0.next = None;
         let link = NonNull::new(KBox::into_raw(node.0));
+        // INVARIANT: The new link follows the old tail, becomes the tail, and is counted.
         match mem::replace(&mut self.tail, link) {
             // SAFETY: We own the link that was the last.
             Some(last) => unsafe { (*last.as_ptr()).next = link },
@@ -117,6 +129,8 @@ impl<T> Fifo<T> {
     }
 
     pub(crate) fn push_front(&mut self, mut node: Node<T>) {
+        // INVARIANT: The new link leads to the old head, is the tail of an empty queue, and is
+        // counted.
         node.0.next = self.head;
         self.head = NonNull::new(KBox::into_raw(node.0));
         self.tail = self.tail.or(self.head);
@@ -128,6 +142,7 @@ impl<T> Fifo<T> {
         let Some(first) = other.head.take() else {
             return;
         };
+        // INVARIANT: The links of `other`, their tail and their count all move to `self`.
         match self.tail {
             // SAFETY: We own the last link.
             Some(last) => unsafe { (*last.as_ptr()).next = Some(first) },
@@ -144,8 +159,9 @@ impl<T> Fifo<T> {
     }
 
     pub(crate) fn pop_front(&mut self) -> Option<Node<T>> {
-        // SAFETY: We own the first link, and stop pointing to it below.
+        // SAFETY: By the type invariant we own the first link, and this takes it off the queue.
         let link = unsafe { KBox::from_raw(self.head?.as_ptr()) };
+        // INVARIANT: The link is no longer reached or counted, nor is it the tail.
         self.head = link.next;
         if self.head.is_none() {
             self.tail = None;
@@ -181,6 +197,10 @@ impl<T> Fifo<T> {
             self.push_back(node);
         }
         None
+    }
+
+    pub(crate) fn front_mut(&mut self) -> Option<&mut T> {
+        self.iter_mut().next()
     }
 
     pub(crate) fn back_mut(&mut self) -> Option<&mut T> {
@@ -219,7 +239,8 @@ mod tests {
 
     #[test]
     fn keeps_order_through_every_way_in() -> Result {
-        let (mut queue, mut other) = (Fifo::default(), Fifo::default());
+        let mut queue = Fifo::default();
+        let mut other = Fifo::default();
         queue.push_back(Node::new(3)?);
         queue.push_front(Node::new(2)?);
         other.push_back(Node::new(1)?);

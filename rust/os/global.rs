@@ -1,6 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Module-wide state for callbacks that carry no context pointer.
+//! Module-wide state for callbacks that carry no context pointer, as an RCU-protected pointer.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! static STATE: Global<State> = Global::new();
+//!
+//! let published = STATE.publish(state)?; // When the module loads.
+//! let state = STATE.get()?;              // In a callback.
+//! drop(published);                       // From here on `get` fails.
+//! ```
 
 use core::{
     marker::PhantomData,
@@ -15,7 +25,8 @@ use kernel::{
             Release, //
         },
         rcu,
-        Arc, //
+        Arc,
+        ArcBorrow, //
     }, //
 };
 
@@ -32,12 +43,14 @@ unsafe impl<T: Send + Sync> Sync for Global<T> {}
 
 impl<T> Global<T> {
     pub(crate) const fn new() -> Self {
+        // INVARIANT: The pointer is null.
         Self(Atomic::new(ptr::null_mut()), PhantomData)
     }
 
     /// Makes `value` available until the result is dropped.
     pub(crate) fn publish(&'static self, value: Arc<T>) -> Result<Published<T>> {
         let raw = Arc::as_ptr(&value).cast_mut().cast();
+        // INVARIANT: The result keeps `value` until its `drop` has waited for a grace period.
         self.0
             .cmpxchg(ptr::null_mut(), raw, Release)
             .map_err(|_| EEXIST)?;
@@ -53,9 +66,9 @@ impl<T> Global<T> {
         if value.is_null() {
             return Err(ENODEV);
         }
-        // SAFETY: By the invariant, the value lives while we are in the read-side section.
-        let value = unsafe { super::borrow::<T>(value) };
-        Ok(Arc::clone(&value))
+        // SAFETY: The pointer is an `Arc<T>`'s. By the type invariant, that reference lasts as long
+        // as this read-side section.
+        Ok(unsafe { ArcBorrow::<T>::from_raw(value.cast()) }.into())
     }
 }
 

@@ -1,10 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Allocation scopes, and byte buffers with a fixed address.
+//! Wraps `memalloc_flags_save`, `kmalloc` and `kmem_cache`: allocation scopes, and byte buffers
+//! with a fixed address.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! let _scope = Scope::no_io();
+//! let cache = Cache::new(c"example", 5120)?;
+//! let mut buffer = cache.allocate(5120, NumaNode::ANY)?;
+//! buffer[..2].copy_from_slice(b"hi");
+//! ```
 
 use super::bindings;
 use core::{
-    mem,
     ops::{
         Deref,
         DerefMut, //
@@ -13,20 +22,34 @@ use core::{
     slice, //
 };
 use kernel::{
-    alloc::Flags,
     prelude::*,
     types::NotThreadSafe, //
 };
 
-/// Starts no I/O, and gives up early under memory pressure.
+/// Where memory should be allocated.
 ///
-/// An allocation that insisted could hold up the very replies that would free memory.
-// SAFETY: `Flags` has one field, a `gfp_t`, and no way to name `__GFP_NORETRY`.
-pub(crate) const GFP_TRY: Flags = unsafe { mem::transmute(bindings::RPCRDMA_GFP_TRY) };
+/// # Invariants
+///
+/// The number is that of a possible node, or `NUMA_NO_NODE`.
+#[derive(Clone, Copy)]
+pub(crate) struct NumaNode(c_int);
+
+impl NumaNode {
+    // INVARIANT: This is `NUMA_NO_NODE`.
+    pub(crate) const ANY: Self = Self(bindings::RPCRDMA_NO_NODE);
+
+    /// # Safety
+    ///
+    /// `node` is a possible node, or `NUMA_NO_NODE`.
+    pub(crate) unsafe fn from_raw(node: c_int) -> Self {
+        // INVARIANT: By the safety requirements.
+        Self(node)
+    }
+}
 
 /// The machine's memory, in bytes.
 pub(crate) fn total() -> usize {
-    // SAFETY: There are no requirements.
+    // SAFETY: `totalram_pages` has no requirements.
     unsafe { bindings::rpcrdma_total_pages() }.saturating_mul(kernel::page::PAGE_SIZE)
 }
 
@@ -69,23 +92,28 @@ pub(crate) unsafe trait StableBytes: AsMut<[u8]> + AsRef<[u8]> {}
 ///
 /// # Invariants
 ///
-/// `start` is a slab object of at least `len` initialized bytes, which the block owns.
-pub(crate) struct Block {
+/// `start` is a slab object of at least `len` initialized bytes, which the buffer owns.
+pub(crate) struct SlabBuffer {
     start: NonNull<u8>,
     len: usize,
 }
 
-// SAFETY: A block owns plain bytes.
-unsafe impl Send for Block {}
+// SAFETY: The buffer owns plain bytes, which can be freed on any thread.
+unsafe impl Send for SlabBuffer {}
 
-impl Block {
+impl SlabBuffer {
     const GFP: bindings::gfp_t = bindings::RPCRDMA_GFP_TRY | bindings::RPCRDMA_GFP_ZERO;
 
-    /// Allocates without insisting: under memory pressure this fails, and the caller waits.
+    /// Fails early under memory pressure, so the caller must be able to try again later.
     pub(crate) fn new(len: usize) -> Result<Self> {
-        // SAFETY: There are no requirements.
-        let start = unsafe { bindings::rpcrdma_kmalloc(len, Self::GFP) };
+        Self::on_node(len, NumaNode::ANY)
+    }
+
+    fn on_node(len: usize, node: NumaNode) -> Result<Self> {
+        // SAFETY: By its type invariant, the node is one that the allocator takes.
+        let start = unsafe { bindings::rpcrdma_kmalloc_node(len, Self::GFP, node.0) };
         let start = NonNull::new(start.cast()).ok_or(ENOMEM)?;
+        // INVARIANT: The object is new, and has `len` zeroed bytes.
         Ok(Self { start, len })
     }
 
@@ -100,30 +128,31 @@ impl Block {
     }
 }
 
-impl Deref for Block {
+impl Deref for SlabBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: By the invariant.
+        // SAFETY: By the type invariant, we own `len` initialized bytes, and `self` is borrowed.
         unsafe { slice::from_raw_parts(self.start(), self.len) }
     }
 }
 
-impl DerefMut for Block {
+impl DerefMut for SlabBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: By the invariant.
+        // SAFETY: By the type invariant, we own `len` initialized bytes, and `self` is borrowed
+        // mutably.
         unsafe { slice::from_raw_parts_mut(self.start(), self.len) }
     }
 }
 
-impl Drop for Block {
+impl Drop for SlabBuffer {
     fn drop(&mut self) {
         // SAFETY: We own the object, and `kfree` takes one from any cache.
         unsafe { bindings::kfree(self.start().cast()) };
     }
 }
 
-/// A slab cache for [`Block`]s of one size that `kmalloc` would round up wastefully.
+/// A slab cache for [`SlabBuffer`]s of one size that `kmalloc` would round up wastefully.
 ///
 /// # Invariants
 ///
@@ -135,28 +164,31 @@ pub(crate) struct Cache {
 
 // SAFETY: The slab allocator does its own locking.
 unsafe impl Send for Cache {}
-// SAFETY: As above.
+// SAFETY: `kmem_cache_alloc` may be called on several threads at once.
 unsafe impl Sync for Cache {}
 
 impl Cache {
     pub(crate) fn new(name: &'static CStr, size: u32) -> Result<Self> {
         // SAFETY: The name is a C string.
         let raw = unsafe { bindings::rpcrdma_cache_create(name.as_char_ptr(), size) };
+        // INVARIANT: The cache was just made for objects of `size` bytes.
         Ok(Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
             size: size as usize,
         })
     }
 
-    /// Like [`Block::new`], from this cache if `len` is its size.
-    pub(crate) fn block(&self, len: usize) -> Result<Block> {
+    /// Like [`SlabBuffer::new`], from this cache if `len` is its size.
+    pub(crate) fn allocate(&self, len: usize, node: NumaNode) -> Result<SlabBuffer> {
         if len != self.size {
-            return Block::new(len);
+            return SlabBuffer::on_node(len, node);
         }
-        // SAFETY: The cache is valid.
-        let start = unsafe { bindings::rpcrdma_cache_alloc(self.raw.as_ptr(), Block::GFP) };
+        // SAFETY: By the type invariants, the cache is valid and the node is one that it takes.
+        let start =
+            unsafe { bindings::rpcrdma_cache_alloc(self.raw.as_ptr(), SlabBuffer::GFP, node.0) };
         let start = NonNull::new(start.cast()).ok_or(ENOMEM)?;
-        Ok(Block { start, len })
+        // INVARIANT: The object is new, and has `size` zeroed bytes, which is `len`.
+        Ok(SlabBuffer { start, len })
     }
 }
 

@@ -1,6 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Network namespaces and socket addresses.
+//! Wraps `struct net`, and converts between `struct sockaddr` and [`SocketAddr`].
+//!
+//! # Examples
+//!
+//! ```ignore
+//! let net = xprt.net();
+//! let is_ours = net.inode() == reader_inode;
+//! let (storage, len) = raw_address(([192, 0, 2, 1], 20049).into());
+//! ```
 
 use super::bindings;
 use core::{
@@ -23,7 +31,7 @@ pub(crate) struct Net(*mut bindings::net);
 
 // SAFETY: The count is atomic, and nothing else is reached through a `Net`.
 unsafe impl Send for Net {}
-// SAFETY: As above.
+// SAFETY: A shared `Net` only reads fields that never change.
 unsafe impl Sync for Net {}
 
 impl Net {
@@ -33,26 +41,27 @@ impl Net {
     ///
     /// `net` is a namespace whose count is above zero.
     pub(crate) unsafe fn get(net: *mut bindings::net) -> Self {
-        // SAFETY: As the caller promises.
+        // SAFETY: By the safety requirements, the count is above zero.
         unsafe { bindings::rpcrdma_get_net(net) };
+        // INVARIANT: We have just taken a count.
         Self(net)
     }
 
     /// The namespace of the task that is making a system call.
     pub(super) fn current() -> Self {
-        // SAFETY: Such a task holds a count of its namespace.
+        // SAFETY: A task that is making a system call holds a count of its namespace.
         unsafe { Self::get(bindings::rpcrdma_current_net()) }
     }
 
     /// Whether this is the namespace that the machine booted with.
     pub(crate) fn is_host(&self) -> bool {
-        // SAFETY: We hold a count.
+        // SAFETY: By the type invariant, we hold a count of the namespace.
         unsafe { bindings::rpcrdma_is_init_net(self.0) }
     }
 
     /// The number that `lsns` and `/proc/PID/ns/net` know the namespace by.
     pub(crate) fn inode(&self) -> u32 {
-        // SAFETY: We hold a count.
+        // SAFETY: By the type invariant, we hold a count of the namespace.
         unsafe { bindings::rpcrdma_net_inode(self.0) }
     }
 
@@ -63,7 +72,7 @@ impl Net {
 
 impl Drop for Net {
     fn drop(&mut self) {
-        // SAFETY: We hold a count.
+        // SAFETY: By the type invariant, we hold a count of the namespace.
         unsafe { bindings::rpcrdma_put_net(self.0) };
     }
 }
@@ -77,13 +86,13 @@ pub(crate) unsafe fn read_address<T>(raw: *const T) -> Result<SocketAddr> {
     // SAFETY: Every socket address begins with its family.
     match u32::from(unsafe { raw.cast::<u16>().read_unaligned() }) {
         bindings::AF_INET => {
-            // SAFETY: The family says so.
+            // SAFETY: An address of this family is a whole `sockaddr_in`.
             let v4 = unsafe { raw.cast::<bindings::sockaddr_in>().read_unaligned() };
             let ip = Ipv4Addr::from(u32::from_be(v4.sin_addr.s_addr));
             Ok((ip, u16::from_be(v4.sin_port)).into())
         }
         bindings::AF_INET6 => {
-            // SAFETY: The family says so.
+            // SAFETY: An address of this family is a whole `sockaddr_in6`.
             let v6 = unsafe { raw.cast::<bindings::sockaddr_in6>().read_unaligned() };
             // SAFETY: The union's members are all plain bytes.
             let ip = Ipv6Addr::from(unsafe { v6.sin6_addr.in6_u.u6_addr8 });
@@ -107,7 +116,7 @@ pub(crate) fn raw_address(address: SocketAddr) -> (bindings::__kernel_sockaddr_s
             size_of_val(v4)
         }
         SocketAddr::V6(address) => {
-            // SAFETY: As above.
+            // SAFETY: The storage is large and aligned enough for any address, and initialized.
             let v6 = unsafe { &mut *(&raw mut storage).cast::<bindings::sockaddr_in6>() };
             v6.sin6_family = bindings::AF_INET6 as u16;
             v6.sin6_port = address.port().to_be();

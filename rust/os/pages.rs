@@ -1,17 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A buffer made of single pages.
+//! A buffer made of single pages from `alloc_page`.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! let mut pages = Pages::default();
+//! pages.grow(1 << 20)?;
+//! pages.write(4094, b"across")?;
+//! let refs: PageRefs<ToDevice> = pages.refs(0..1 << 20)?;
+//! ```
 
 use super::{
     bindings,
-    lease::{
-        ExtentRoom,
-        Lease, //
-    },
-    memory::GFP_TRY, //
+    compat::GFP_TRY,
+    page_refs::{
+        PageRefs,
+        SpareBvecs, //
+    }, //
 };
 use core::{
-    mem,
     num::NonZeroUsize,
     ops::Range,
     ptr, //
@@ -24,21 +32,17 @@ use kernel::{
 /// The size of a page, as something to divide by.
 pub(crate) const PAGE: NonZeroUsize = NonZeroUsize::new(PAGE_SIZE).unwrap();
 
-/// Page pointers are kept in runs of this many, so that no allocation is large.
-const RUN: usize = 256;
-
 /// A growable sequence of pages.
 ///
 /// A device may be writing to them, so their bytes are only ever copied, never borrowed.
 ///
 /// # Invariants
 ///
-/// The runs hold one reference on each of `count` low-memory pages. All but the last are full.
+/// The value holds one reference on each page, which is in low memory and was cleared when it was
+/// allocated.
+// INVARIANT: The default has no pages.
 #[derive(Default)]
-pub(crate) struct Pages {
-    runs: KVec<KVec<*mut bindings::page>>,
-    count: usize,
-}
+pub(crate) struct Pages(KVVec<*mut bindings::page>);
 
 // SAFETY: Page references can be used and dropped on any thread.
 unsafe impl Send for Pages {}
@@ -46,30 +50,30 @@ unsafe impl Send for Pages {}
 impl Pages {
     /// The size in bytes.
     pub(crate) fn capacity(&self) -> usize {
-        self.count * PAGE_SIZE
+        self.0.len() * PAGE_SIZE
     }
 
-    /// Adds cleared pages until there is room for `len` bytes. After a failure, those it got remain.
+    /// Adds cleared pages until there is room for `len` bytes. After a failure, those it got
+    /// remain.
     pub(crate) fn grow(&mut self, len: usize) -> Result {
-        while self.capacity() < len {
-            if self.runs.len() == self.count / RUN {
-                self.runs
-                    .push(KVec::with_capacity(RUN, GFP_TRY)?, GFP_TRY)?;
-            }
+        let missing = len.div_ceil(PAGE_SIZE).saturating_sub(self.0.len());
+        self.0.reserve(missing, GFP_TRY)?;
+        for _ in 0..missing {
             let flags = bindings::RPCRDMA_GFP_TRY | bindings::RPCRDMA_GFP_ZERO;
-            // SAFETY: There are no requirements.
+            // SAFETY: `alloc_page` has no requirements.
             let page = unsafe { bindings::rpcrdma_alloc_page(flags) };
             if page.is_null() {
                 return Err(ENOMEM);
             }
-            self.runs[self.count / RUN].push_within_capacity(page)?;
-            self.count += 1;
+            // INVARIANT: The page is new and cleared, and the flags do not allow high memory.
+            self.0.push_within_capacity(page)?;
         }
         Ok(())
     }
 
-    fn page(&self, index: usize) -> *mut bindings::page {
-        self.runs[index / RUN][index % RUN]
+    /// The pages, for an `xdr_buf` to point to. Its user may change their bytes but not the array.
+    pub(crate) fn as_slice(&self) -> &[*mut bindings::page] {
+        &self.0
     }
 
     /// Calls `visit` with the address, and the range within `len`, of each piece of a page.
@@ -84,10 +88,11 @@ impl Pages {
         }
         let mut done = 0;
         while done < len {
-            let (index, offset) = ((at + done) / PAGE_SIZE, (at + done) % PAGE_SIZE);
+            let index = (at + done) / PAGE_SIZE;
+            let offset = (at + done) % PAGE_SIZE;
             let size = (PAGE_SIZE - offset).min(len - done);
-            // SAFETY: The page is live and in low memory.
-            let start = unsafe { bindings::rpcrdma_page_address(self.page(index)) };
+            // SAFETY: By the type invariant, the page is live and in low memory.
+            let start = unsafe { bindings::rpcrdma_page_address(self.0[index]) };
             visit(start.cast::<u8>().wrapping_add(offset), done..done + size)?;
             done += size;
         }
@@ -126,38 +131,28 @@ impl Pages {
         })
     }
 
-    pub(crate) fn lease(&self, range: Range<usize>) -> Result<Lease> {
-        self.lease_in(range, &mut ExtentRoom::default())
+    pub(crate) fn refs<D>(&self, range: Range<usize>) -> Result<PageRefs<D>> {
+        self.refs_in(range, &mut SpareBvecs::default())
     }
 
-    pub(crate) fn lease_in(&self, range: Range<usize>, room: &mut ExtentRoom) -> Result<Lease> {
+    /// Like [`Pages::refs`], with an array that may spare an allocation.
+    pub(crate) fn refs_in<D>(
+        &self,
+        range: Range<usize>,
+        spare: &mut SpareBvecs,
+    ) -> Result<PageRefs<D>> {
         if range.end > self.capacity() {
             return Err(EINVAL);
         }
-        // SAFETY: We hold a reference on every page in the range.
-        unsafe {
-            Lease::new(range.start, range.len(), None, room, |index| {
-                self.page(index)
-            })
-        }
-    }
-
-    /// Exchanges our first pages for those in `others`, as far as both reach.
-    ///
-    /// # Safety
-    ///
-    /// Each of `others` is a low-memory page whose reference, and contents, the caller gives up.
-    pub(crate) unsafe fn exchange(&mut self, others: &mut [*mut bindings::page]) {
-        for (ours, theirs) in self.runs.iter_mut().flatten().zip(others) {
-            mem::swap(ours, theirs);
-        }
+        // SAFETY: By the type invariant, every page in the range is live, counted and ours.
+        unsafe { PageRefs::new(range.start, range.len(), None, spare, |index| self.0[index]) }
     }
 }
 
 impl Drop for Pages {
     fn drop(&mut self) {
-        for page in self.runs.iter().flatten() {
-            // SAFETY: We hold this reference.
+        for page in self.as_slice() {
+            // SAFETY: By the type invariant, we hold this reference.
             unsafe { bindings::rpcrdma_put_page(*page) };
         }
     }
@@ -166,15 +161,17 @@ impl Drop for Pages {
 #[kunit_tests(rpcrdma_pages)]
 mod tests {
     use super::*;
+    use crate::os::page_refs::ToDevice;
 
     #[test]
-    fn copies_across_pages_and_runs() -> Result {
+    fn copies_across_pages() -> Result {
         let mut pages = Pages::default();
-        pages.grow(RUN * PAGE_SIZE + 1)?;
-        assert_eq!(pages.capacity(), (RUN + 1) * PAGE_SIZE);
+        pages.grow(PAGE_SIZE + 1)?;
+        assert_eq!(pages.capacity(), 2 * PAGE_SIZE);
+        assert_eq!(pages.word_at(PAGE_SIZE), Some(0));
         let mut back = [0; 6];
-        pages.write(RUN * PAGE_SIZE - 2, b"across")?;
-        pages.read(RUN * PAGE_SIZE - 2, &mut back)?;
+        pages.write(PAGE_SIZE - 2, b"across")?;
+        pages.read(PAGE_SIZE - 2, &mut back)?;
         assert_eq!(&back, b"across");
         assert!(pages.write(pages.capacity() - 1, b"ab").is_err());
         assert!(pages.read(usize::MAX, &mut back).is_err());
@@ -182,17 +179,17 @@ mod tests {
     }
 
     #[test]
-    fn a_lease_outlives_its_source() -> Result {
+    fn references_outlive_their_source() -> Result {
         let mut pages = Pages::default();
         pages.grow(3 * PAGE_SIZE)?;
-        assert!(pages.lease(0..3 * PAGE_SIZE + 1).is_err());
-        let lease = pages.lease(PAGE_SIZE - 1..2 * PAGE_SIZE + 2)?;
+        assert!(pages.refs::<ToDevice>(0..3 * PAGE_SIZE + 1).is_err());
+        let refs = pages.refs::<ToDevice>(PAGE_SIZE - 1..2 * PAGE_SIZE + 2)?;
         drop(pages);
-        let extents = lease.extents().iter();
-        let extents = extents.map(|e| (e.bv_offset as usize, e.bv_len as usize));
-        assert!(extents.eq([(PAGE_SIZE - 1, 1), (0, PAGE_SIZE), (0, 2)]));
-        // SAFETY: The lease keeps the page live, which is what this checks.
-        let count = unsafe { bindings::rpcrdma_page_count(lease.extents()[0].bv_page) };
+        let bvecs = refs.bvecs().iter();
+        let bvecs = bvecs.map(|e| (e.bv_offset as usize, e.bv_len as usize));
+        assert!(bvecs.eq([(PAGE_SIZE - 1, 1), (0, PAGE_SIZE), (0, 2)]));
+        // SAFETY: The reference keeps the page live, which is what this checks.
+        let count = unsafe { bindings::rpcrdma_page_count(refs.bvecs()[0].bv_page) };
         assert_eq!(count, 1);
         Ok(())
     }

@@ -1,6 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A read-only file in a directory of its own under `/proc`.
+//! Wraps `proc_create_single_data`: a read-only file in a directory of its own under `/proc`.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! impl Show for Greeting {
+//!     fn show(&self, _netns: Option<u32>, output: &Output<'_>) {
+//!         writeln!(output, "hello");
+//!     }
+//! }
+//!
+//! let file = File::create(c"fs/example", c"greeting", greeting)?;
+//! ```
 
 use super::{
     bindings,
@@ -26,7 +38,7 @@ impl Output<'_> {
     ///
     /// `raw` is the argument of a `show` callback that outlasts the result.
     pub(crate) unsafe fn from_raw(raw: *mut bindings::seq_file) -> Self {
-        // SAFETY: As the caller promises.
+        // SAFETY: A `show` callback has its `seq_file` to itself, and this one outlasts the result.
         Self(unsafe { SeqFile::from_raw(raw.cast()) })
     }
 
@@ -67,7 +79,8 @@ impl<T: Show> File<T> {
             directory,
             contents,
         };
-        let (name, data) = (name.as_char_ptr(), Arc::as_ptr(&file.contents).cast_mut());
+        let name = name.as_char_ptr();
+        let data = Arc::as_ptr(&file.contents).cast_mut();
         // SAFETY: `file` keeps the data alive until it has removed the entry.
         let entry = unsafe {
             bindings::proc_create_single_data(name, 0o400, directory, Some(Self::show), data.cast())
@@ -92,7 +105,7 @@ impl<T: Show> File<T> {
         // SAFETY: The `seq_file` is open.
         let sees_all = net.is_host() && unsafe { bindings::rpcrdma_opened_by_net_admin(raw) };
         let netns = (!sees_all).then(|| net.inode());
-        // SAFETY: This is a `show` callback.
+        // SAFETY: `raw` is the argument of this `show` callback, which outlasts the `Output`.
         contents.show(netns, &unsafe { Output::from_raw(raw) });
         0
     }

@@ -6,6 +6,7 @@
 
 #include <linux/bvec.h>
 #include <linux/capability.h>
+#include <linux/dim.h>
 #include <linux/module.h>
 #include <linux/net.h>
 #include <linux/nsproxy.h>
@@ -40,7 +41,9 @@ MODULE_VERSION("0.1.0-rust");
 #define CONSTANT(type, name, value) static const type RPCRDMA_##name __maybe_unused = (value)
 
 CONSTANT(gfp_t, GFP_TRY, GFP_NOIO | __GFP_NORETRY | __GFP_NOWARN);
+CONSTANT(gfp_t, GFP_KERNEL, GFP_KERNEL);
 CONSTANT(gfp_t, GFP_ZERO, __GFP_ZERO);
+CONSTANT(int, NO_NODE, NUMA_NO_NODE);
 CONSTANT(unsigned int, PF_NOIO, PF_MEMALLOC_NOIO);
 CONSTANT(unsigned int, PF_RESERVES, PF_MEMALLOC);
 CONSTANT(unsigned long, HZ, HZ);
@@ -75,6 +78,7 @@ SHIM(struct workqueue_struct *, alloc_workqueue, const char *name, unsigned int 
 {
 	return alloc_workqueue("%s", flags, 0, name);
 }
+SHIM(void, init_work, struct work_struct *work, work_func_t func) { INIT_WORK(work, func); }
 SHIM(void, init_delayed_work, struct delayed_work *work, work_func_t func)
 {
 	INIT_DELAYED_WORK(work, func);
@@ -93,13 +97,16 @@ SHIM(bool, mod_delayed_work, struct workqueue_struct *wq, struct delayed_work *w
 /* Memory */
 SHIM(unsigned int, memalloc_save, unsigned int flags) { return memalloc_flags_save(flags); }
 SHIM(void, memalloc_restore, unsigned int flags) { memalloc_flags_restore(flags); }
-SHIM(void *, kmalloc, size_t size, gfp_t gfp) { return kmalloc(size, gfp); }
+SHIM(void *, kmalloc_node, size_t size, gfp_t gfp, int node) { return kmalloc_node(size, gfp, node); }
 SHIM(char *, kstrdup, const char *s) { return kstrdup(s, GFP_KERNEL); }
 SHIM(struct kmem_cache *, cache_create, const char *name, unsigned int size)
 {
 	return kmem_cache_create(name, size, NULL, SLAB_HWCACHE_ALIGN);
 }
-SHIM(void *, cache_alloc, struct kmem_cache *cache, gfp_t gfp) { return kmem_cache_alloc(cache, gfp); }
+SHIM(void *, cache_alloc, struct kmem_cache *cache, gfp_t gfp, int node)
+{
+	return kmem_cache_alloc_node(cache, gfp, node);
+}
 SHIM(struct page *, alloc_page, gfp_t gfp) { return alloc_page(gfp); }
 SHIM(void, put_page, struct page *page) { put_page(page); }
 SHIM(bool, get_counted_page, struct page *page)
@@ -151,10 +158,14 @@ SHIM(void, xdr_buf_init, struct xdr_buf *buf, void *start, size_t len) { xdr_buf
 /* Verbs */
 SHIM(bool, device_try_get, struct ib_device *device) { return ib_device_try_get(device); }
 SHIM(struct ib_pd *, alloc_pd, struct ib_device *device) { return ib_alloc_pd(device, 0); }
-SHIM(struct ib_cq *, alloc_cq, struct ib_device *device, void *context, int entries)
+SHIM(int, device_node, struct ib_device *device) { return ibdev_to_node(device); }
+SHIM(unsigned int, online_cpus, void) { return num_online_cpus(); }
+SHIM(bool, device_wants_dim, struct ib_device *device)
 {
-	return ib_alloc_cq_any(device, context, entries, IB_POLL_DIRECT);
+	return device->use_cq_dim && device->ops.modify_cq;
 }
+SHIM(void, destroy_cq, struct ib_cq *cq) { ib_destroy_cq(cq); }
+SHIM(int, poll_cq, struct ib_cq *cq, int count, struct ib_wc *wc) { return ib_poll_cq(cq, count, wc); }
 SHIM(int, arm_cq, struct ib_cq *cq)
 {
 	return ib_req_notify_cq(cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS);

@@ -1,6 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Integer settings and counters under `/proc/sys`.
+//! Wraps `register_sysctl` and `percpu_counter`: integer settings and counters under `/proc/sys`.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! static DEPTH: Setting = Setting::new(c"depth", 128, 4..=16384);
+//!
+//! let table = Table::settings(c"sunrpc/example", [&DEPTH].into_iter())?;
+//! let depth = DEPTH.get();
+//! ```
 
 use super::{
     bindings,
@@ -8,6 +17,7 @@ use super::{
     net::Net,
     Text, //
 };
+use crate::proto::Millis;
 use core::{
     ops::RangeInclusive,
     ptr, //
@@ -50,6 +60,11 @@ impl Setting {
         self.value.load(Relaxed).try_into().unwrap_or(0)
     }
 
+    /// The value of a setting whose name ends in `_ms`.
+    pub(crate) fn millis(&self) -> Millis {
+        self.get() as Millis
+    }
+
     /// # Safety
     ///
     /// Only the sysctl core calls this, for an entry that [`Table::settings`] made.
@@ -80,7 +95,7 @@ pub(crate) struct Counter {
 
 // SAFETY: A `percpu_counter` does its own locking.
 unsafe impl Send for Counter {}
-// SAFETY: As above.
+// SAFETY: A `percpu_counter` may be changed and read on several threads at once.
 unsafe impl Sync for Counter {}
 
 impl Counter {
@@ -95,17 +110,17 @@ impl Counter {
     }
 
     pub(crate) fn increment(&self) {
-        // SAFETY: The counter is initialized.
+        // SAFETY: `new` initialized the counter, and it is pinned.
         unsafe { bindings::rpcrdma_counter_add(self.raw.get(), 1) };
     }
 
     fn sum(&self) -> c_ulong {
-        // SAFETY: The counter is initialized.
+        // SAFETY: `new` initialized the counter, and it is pinned.
         unsafe { bindings::rpcrdma_counter_sum(self.raw.get()) as c_ulong }
     }
 
     fn zero(&self) {
-        // SAFETY: The counter is initialized.
+        // SAFETY: `new` initialized the counter, and it is pinned.
         unsafe { bindings::rpcrdma_counter_set(self.raw.get(), 0) };
     }
 }
@@ -113,7 +128,7 @@ impl Counter {
 #[pinned_drop]
 impl PinnedDrop for Counter {
     fn drop(self: Pin<&mut Self>) {
-        // SAFETY: The counter is initialized.
+        // SAFETY: `new` initialized the counter, and it is pinned.
         unsafe { bindings::rpcrdma_counter_destroy(self.raw.get()) };
     }
 }
@@ -138,13 +153,16 @@ unsafe extern "C" fn handle_counter<T: Counters>(
 ) -> c_int {
     // SAFETY: The entry is valid during the call, and its table keeps the counters alive.
     let (mut entry, counters) = unsafe { (*entry, &*(*entry).data.cast::<T>()) };
-    let (net, index, mut sum) = (Net::current(), entry.extra1.addr(), 0);
+    let net = Net::current();
+    let index = entry.extra1.addr();
+    let mut sum = 0;
     if write != 0 {
         counters.find(&net, index, Counter::zero);
         return 0;
     }
     counters.find(&net, index, |counter| sum = counter.sum());
-    (entry.data, entry.extra1) = ((&raw mut sum).cast(), ptr::null_mut());
+    entry.data = (&raw mut sum).cast();
+    entry.extra1 = ptr::null_mut();
     entry.maxlen = size_of_val(&sum) as c_int;
     // SAFETY: The arguments are the core's, and our copy describes an `unsigned long`.
     unsafe { bindings::proc_doulongvec_minmax(&entry, 0, buffer, len, position) }

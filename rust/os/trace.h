@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The tracepoints. trace.rs has their Rust side, and docs/tracing.md says when
+ * The tracepoints. Kbuild makes a Rust function of each CLASS_EVENT(name) line,
+ * with the signature that trace.rs has for its class. docs/tracing.md says when
  * each fires. id is that of a line in /proc/fs/rpcrdma/connections.
  */
 
@@ -32,7 +33,7 @@ DECLARE_EVENT_CLASS(rpcrdma_device_class,
 DEVICE_EVENT(rpcrdma_client_add_one);
 DEVICE_EVENT(rpcrdma_client_remove_one);
 
-DECLARE_EVENT_CLASS(rpcrdma_link_class,
+DECLARE_EVENT_CLASS(rpcrdma_peer_class,
 	TP_PROTO(u64 id, const char *peer, const char *what),
 	TP_ARGS(id, peer, what),
 	TP_STRUCT__entry(
@@ -49,29 +50,29 @@ DECLARE_EVENT_CLASS(rpcrdma_link_class,
 		  __entry->id, __get_str(peer), __get_str(what))
 );
 
-#define LINK_EVENT(name) DEFINE_EVENT(rpcrdma_link_class, name, \
+#define PEER_EVENT(name) DEFINE_EVENT(rpcrdma_peer_class, name, \
 	TP_PROTO(u64 id, const char *peer, const char *what), \
 	TP_ARGS(id, peer, what))
 
-LINK_EVENT(xprtrdma_op_connect);
-LINK_EVENT(xprtrdma_connect);
-LINK_EVENT(xprtrdma_inline_thresh);
-LINK_EVENT(xprtrdma_disconnect);
-LINK_EVENT(xprtrdma_device_removal);
-LINK_EVENT(xprtrdma_post_send_err);
-LINK_EVENT(xprtrdma_post_recvs_err);
-LINK_EVENT(svcrdma_request);
-LINK_EVENT(svcrdma_accept);
-LINK_EVENT(svcrdma_disconnect);
-LINK_EVENT(svcrdma_device_removal);
-LINK_EVENT(svcrdma_qp_error);
-LINK_EVENT(svcrdma_pd_err);
-LINK_EVENT(svcrdma_qp_err);
-LINK_EVENT(svcrdma_accept_err);
-LINK_EVENT(svcrdma_fabric_err);
-LINK_EVENT(svcrdma_initdepth_err);
-LINK_EVENT(svcrdma_rq_post_err);
-LINK_EVENT(svcrdma_sq_post_err);
+PEER_EVENT(xprtrdma_op_connect);
+PEER_EVENT(xprtrdma_connect);
+PEER_EVENT(xprtrdma_inline_thresh);
+PEER_EVENT(xprtrdma_disconnect);
+PEER_EVENT(xprtrdma_device_removal);
+PEER_EVENT(xprtrdma_post_send_err);
+PEER_EVENT(xprtrdma_post_recvs_err);
+PEER_EVENT(svcrdma_request);
+PEER_EVENT(svcrdma_accept);
+PEER_EVENT(svcrdma_disconnect);
+PEER_EVENT(svcrdma_device_removal);
+PEER_EVENT(svcrdma_qp_error);
+PEER_EVENT(svcrdma_pd_err);
+PEER_EVENT(svcrdma_qp_err);
+PEER_EVENT(svcrdma_accept_err);
+PEER_EVENT(svcrdma_fabric_err);
+PEER_EVENT(svcrdma_initdepth_err);
+PEER_EVENT(svcrdma_rq_post_err);
+PEER_EVENT(svcrdma_sq_post_err);
 
 DECLARE_EVENT_CLASS(rpcrdma_count_class,
 	TP_PROTO(u64 id, u32 count),
@@ -210,7 +211,7 @@ SEGMENT_EVENT(svcrdma_decode_rseg);
 SEGMENT_EVENT(svcrdma_decode_wseg);
 SEGMENT_EVENT(svcrdma_encode_wseg);
 
-DECLARE_EVENT_CLASS(rpcrdma_flaw_class,
+DECLARE_EVENT_CLASS(rpcrdma_error_class,
 	TP_PROTO(u64 id, u32 xid, const char *why),
 	TP_ARGS(id, xid, why),
 	TP_STRUCT__entry(
@@ -227,20 +228,20 @@ DECLARE_EVENT_CLASS(rpcrdma_flaw_class,
 		  __entry->id, __entry->xid, __get_str(why))
 );
 
-#define FLAW_EVENT(name) DEFINE_EVENT(rpcrdma_flaw_class, name, \
+#define ERROR_EVENT(name) DEFINE_EVENT(rpcrdma_error_class, name, \
 	TP_PROTO(u64 id, u32 xid, const char *why), \
 	TP_ARGS(id, xid, why))
 
-FLAW_EVENT(xprtrdma_marshal_failed);
-FLAW_EVENT(xprtrdma_frwr_alloc);
-FLAW_EVENT(xprtrdma_frwr_maperr);
-FLAW_EVENT(xprtrdma_reply_hdr_err);
-FLAW_EVENT(xprtrdma_err_vers);
-FLAW_EVENT(xprtrdma_err_chunk);
-FLAW_EVENT(svcrdma_decode_parse_err);
-FLAW_EVENT(svcrdma_decode_badproc_err);
-FLAW_EVENT(svcrdma_small_wrch_err);
-FLAW_EVENT(svcrdma_send_err);
+ERROR_EVENT(xprtrdma_marshal_failed);
+ERROR_EVENT(xprtrdma_frwr_alloc);
+ERROR_EVENT(xprtrdma_frwr_maperr);
+ERROR_EVENT(xprtrdma_reply_hdr_err);
+ERROR_EVENT(xprtrdma_err_vers);
+ERROR_EVENT(xprtrdma_err_chunk);
+ERROR_EVENT(svcrdma_decode_parse_err);
+ERROR_EVENT(svcrdma_decode_badproc_err);
+ERROR_EVENT(svcrdma_small_wrch_err);
+ERROR_EVENT(svcrdma_send_err);
 
 #endif
 

@@ -1,12 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The tracepoints of `trace.h`, as safe functions. One that is off is a patched-out branch.
+//! Wraps the tracepoints of `trace.h` as safe functions of the same names.
 //!
-//! `kernel::declare_trace!` knows only the tracepoints in the kernel's own bindings.
+//! One that is off is a patched-out branch, and its arguments are not formatted.
+//! `kernel::declare_trace!` does not serve, because it knows only the tracepoints in the kernel's
+//! own bindings.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! // trace.h has `CALL_EVENT(xprtrdma_post_send);`.
+//! trace::xprtrdma_post_send(connection_id, xid, length);
+//! ```
 
 #![cfg_attr(not(CONFIG_TRACEPOINTS), allow(unused))]
 
-use super::bindings;
+use super::{
+    bindings,
+    compat::is_tracepoint_on, //
+};
 use crate::proto::chunk::Segment;
 use core::{
     fmt::{
@@ -16,7 +28,6 @@ use core::{
     net::SocketAddr, //
 };
 use kernel::{
-    bindings::tracepoint,
     macros::paste,
     str::Formatter, //
 };
@@ -29,27 +40,9 @@ fn text(value: &dyn Display) -> [u8; 160] {
     bytes
 }
 
-#[cfg(has_static_branch)]
-macro_rules! is_on {
-    ($event:path) => {
-        kernel::jump_label::static_branch_unlikely!($event, tracepoint, key)
-    };
-}
-
-/// Without the kernel's assembly for that, the key's count must be read.
-#[cfg(not(has_static_branch))]
-macro_rules! is_on {
-    ($event:path) => {
-        kernel::bindings::static_key_count((&raw const $event.key).cast_mut().cast()) > 0
-    };
-}
-
-/// Declares a function for each event of a class. The closure passes its arguments to `emit`.
-macro_rules! events {
-    ($signature:tt |$emit:ident| $body:expr; $($name:ident)+) => {
-        $(events!(@one $name $signature $emit $body);)+
-    };
-    (@one $name:ident ($($argument:ident: $type:ty),+) $emit:ident $body:expr) => {
+/// Declares one tracepoint's function. The closure passes its arguments to `emit`.
+macro_rules! declare {
+    ($name:ident($($argument:ident: $type:ty),+) |$emit:ident| $body:expr) => {
         paste! {
             #[inline(always)]
             pub(crate) fn $name($($argument: $type),+) {
@@ -57,7 +50,7 @@ macro_rules! events {
                 {
                     #[allow(improper_ctypes, reason = "only the address of its key is taken")]
                     extern "C" {
-                        static [<__tracepoint_ $name>]: tracepoint;
+                        static [<__tracepoint_ $name>]: kernel::bindings::tracepoint;
                     }
 
                     #[cold]
@@ -69,8 +62,8 @@ macro_rules! events {
                         unsafe { $body }
                     }
 
-                    // SAFETY: The key is a tracepoint's, and so is initialized.
-                    if unsafe { is_on!([<__tracepoint_ $name>]) } {
+                    // SAFETY: The symbol is a tracepoint, whose key is initialized statically.
+                    if unsafe { is_tracepoint_on!([<__tracepoint_ $name>]) } {
                         fire($($argument),+);
                     }
                 }
@@ -79,70 +72,34 @@ macro_rules! events {
     };
 }
 
-events! {
-    (device: &dyn Display)
-    |emit| emit(text(device).as_ptr());
-
-    rpcrdma_client_add_one rpcrdma_client_remove_one
-}
-
-events! {
-    (id: u64, peer: SocketAddr, what: &dyn Display)
-    |emit| emit(id, text(&peer).as_ptr(), text(what).as_ptr());
-
-    xprtrdma_op_connect xprtrdma_connect xprtrdma_inline_thresh xprtrdma_disconnect
-    xprtrdma_device_removal xprtrdma_post_send_err xprtrdma_post_recvs_err
-    svcrdma_request svcrdma_accept svcrdma_disconnect svcrdma_device_removal svcrdma_qp_error
-    svcrdma_pd_err svcrdma_qp_err svcrdma_accept_err svcrdma_fabric_err svcrdma_initdepth_err
-    svcrdma_rq_post_err svcrdma_sq_post_err
-}
-
-events! {
-    (id: u64, count: usize)
-    |emit| emit(id, count as u32);
-
-    xprtrdma_post_recvs xprtrdma_wc_receive xprtrdma_wc_send xprtrdma_createmrs xprtrdma_destroymrs
-    xprtrdma_reply_short_err
-    svcrdma_post_recv svcrdma_wc_recv svcrdma_wc_send svcrdma_decode_short_err
-    svcrdma_decode_drop_err
-}
-
-events! {
-    (id: u64, xid: u32, length: usize)
-    |emit| emit(id, xid, length as u32);
-
-    xprtrdma_marshal xprtrdma_post_send xprtrdma_fixup xprtrdma_complete xprtrdma_mrs_zap
-    xprtrdma_cb_call xprtrdma_cb_reply xprtrdma_reply_vers_err xprtrdma_reply_rqst_err
-    svcrdma_post_read_chunk svcrdma_wc_read svcrdma_read_finished svcrdma_dispatch
-    svcrdma_post_write_chunk svcrdma_post_reply_chunk svcrdma_send_pullup svcrdma_post_send
-    svcrdma_sq_full svcrdma_decode_badvers_err svcrdma_err_vers svcrdma_err_chunk
-}
-
-events! {
-    (id: u64, xid: u32, credits: u32)
-    |emit| emit(id, xid, credits);
-
-    xprtrdma_reply
-    svcrdma_decode_rqst
-}
-
-events! {
-    (id: u64, xid: u32, segments: impl IntoIterator<Item = Segment>)
-    |emit| for Segment { handle, length, offset } in segments {
-        emit(id, xid, handle, length, offset);
+/// The Rust signature of each class of `trace.h`.
+macro_rules! event {
+    (DEVICE, $name:ident) => {
+        declare!($name(device: &dyn Display) |emit| emit(text(device).as_ptr()));
     };
-
-    xprtrdma_chunk_read xprtrdma_chunk_write xprtrdma_chunk_reply xprtrdma_decode_seg
-    xprtrdma_mr_map xprtrdma_mr_fastreg xprtrdma_mr_localinv xprtrdma_wc_li_done xprtrdma_mr_reminv
-    xprtrdma_mr_unmap
-    svcrdma_decode_rseg svcrdma_decode_wseg svcrdma_encode_wseg
+    (PEER, $name:ident) => {
+        declare!($name(id: u64, peer: SocketAddr, what: &dyn Display)
+            |emit| emit(id, text(&peer).as_ptr(), text(what).as_ptr()));
+    };
+    (COUNT, $name:ident) => {
+        declare!($name(id: u64, count: usize) |emit| emit(id, count as u32));
+    };
+    (CALL, $name:ident) => {
+        declare!($name(id: u64, xid: u32, length: usize) |emit| emit(id, xid, length as u32));
+    };
+    (HEADER, $name:ident) => {
+        declare!($name(id: u64, xid: u32, credits: u32) |emit| emit(id, xid, credits));
+    };
+    (SEGMENT, $name:ident) => {
+        declare!($name(id: u64, xid: u32, segments: impl IntoIterator<Item = Segment>)
+            |emit| for Segment { handle, length, offset } in segments {
+                emit(id, xid, handle, length, offset);
+            });
+    };
+    (ERROR, $name:ident) => {
+        declare!($name(id: u64, xid: u32, why: &dyn Display)
+            |emit| emit(id, xid, text(why).as_ptr()));
+    };
 }
 
-events! {
-    (id: u64, xid: u32, why: &dyn Display)
-    |emit| emit(id, xid, text(why).as_ptr());
-
-    xprtrdma_marshal_failed xprtrdma_frwr_alloc xprtrdma_frwr_maperr xprtrdma_reply_hdr_err
-    xprtrdma_err_vers xprtrdma_err_chunk
-    svcrdma_decode_parse_err svcrdma_decode_badproc_err svcrdma_small_wrch_err svcrdma_send_err
-}
+include!(concat!(env!("RPCRDMA_GENERATED"), "/trace_generated.rs"));

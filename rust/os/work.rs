@@ -1,29 +1,53 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A reclaim-safe workqueue, and delayed work that can be brought forward.
+//! Wraps `alloc_workqueue` and `delayed_work`: a reclaim-safe queue, and a job with a timer that
+//! can be brought forward, which `kernel::workqueue` does not offer.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! impl Worker for Ticker {
+//!     fn work(&self) -> &Work<Self> {
+//!         &self.work
+//!     }
+//!
+//!     fn run(self: ArcBorrow<'_, Self>) -> Option<Millis> {
+//!         (!self.is_done()).then_some(1000)
+//!     }
+//! }
+//!
+//! ticker.as_arc_borrow().schedule(); // It runs now, and then each second until it is done.
+//! ```
 
 use super::{
     bindings,
     memory::Scope, //
 };
-use core::{
-    ops::Deref,
-    ptr::NonNull, //
+use crate::proto::Millis;
+use core::ptr::{
+    self,
+    NonNull, //
 };
 use kernel::{
     prelude::*,
-    sync::Arc,
+    sync::{
+        Arc,
+        ArcBorrow, //
+    },
     time::msecs_to_jiffies,
     types::Opaque,
-    workqueue, //
+    workqueue::{
+        self,
+        RawWorkItem, //
+    }, //
 };
 
 /// An unbound workqueue that makes progress under memory pressure.
 pub(crate) struct Queue(NonNull<bindings::workqueue_struct>);
 
-// SAFETY: Workqueues do their own locking.
+// SAFETY: A workqueue can be destroyed on any thread.
 unsafe impl Send for Queue {}
-// SAFETY: As above.
+// SAFETY: Workqueues do their own locking.
 unsafe impl Sync for Queue {}
 
 impl Queue {
@@ -39,17 +63,17 @@ impl Queue {
 
     /// Waits for the work that is queued or running now.
     pub(crate) fn flush(&self) {
-        // SAFETY: The queue is valid.
+        // SAFETY: The queue is valid until `self` is dropped.
         unsafe { bindings::__flush_workqueue(self.0.as_ptr()) };
     }
-}
 
-impl Deref for Queue {
-    type Target = workqueue::Queue;
-
-    fn deref(&self) -> &workqueue::Queue {
-        // SAFETY: The queue is valid while it is borrowed.
-        unsafe { workqueue::Queue::from_raw(self.0.as_ptr().cast()) }
+    /// Queues an item of `kernel::workqueue`, unless it is pending already.
+    ///
+    /// There is no delayed form. `destroy_workqueue` would not wait for such an item's timer.
+    pub(crate) fn enqueue(&self, item: impl RawWorkItem<0> + Send + 'static) {
+        // SAFETY: The queue is valid while it is borrowed, and the reference goes no further.
+        let queue = unsafe { workqueue::Queue::from_raw(self.0.as_ptr().cast()) };
+        queue.enqueue(item);
     }
 }
 
@@ -65,12 +89,12 @@ impl Drop for Queue {
 pub(crate) trait Worker: Send + Sync + Sized + 'static {
     fn work(&self) -> &Work<Self>;
 
-    /// Does what is due, and returns the milliseconds until it should run again, if it should.
-    fn run(this: &Arc<Self>) -> Option<u64>;
+    /// Does what is due, and returns the time until it should run again, if it should.
+    fn run(self: ArcBorrow<'_, Self>) -> Option<Millis>;
 
     /// Has the job run as soon as possible. This works in any context.
-    fn kick(this: &Arc<Self>) {
-        this.work().queue(this, None);
+    fn schedule(self: ArcBorrow<'_, Self>) {
+        self.work().queue(self, None);
     }
 }
 
@@ -90,14 +114,14 @@ pub(crate) struct Work<T> {
 
 // SAFETY: The workqueue core serializes access to `raw`, and `owner` is used as an `Arc<T>`.
 unsafe impl<T: Worker> Send for Work<T> {}
-// SAFETY: As above.
+// SAFETY: An item may be queued from several threads at once, and `owner` never changes.
 unsafe impl<T: Worker> Sync for Work<T> {}
 
 impl<T: Worker> Work<T> {
     /// Makes the item for the worker that is being initialized at `owner`.
     pub(crate) fn new(owner: NonNull<T>, queue: Arc<Queue>) -> impl PinInit<Self> {
-        pin_init!(Self {
-            raw <- Opaque::ffi_init(|raw| {
+        // INVARIANT: The item is not pending.
+        pin_init!(Self { raw <- Opaque::ffi_init(|raw| {
                 // SAFETY: `raw` is ours to initialize, and pinned.
                 unsafe { bindings::rpcrdma_init_delayed_work(raw, Some(Self::call)) }
             }),
@@ -107,17 +131,20 @@ impl<T: Worker> Work<T> {
     }
 
     /// Queues the item at once, or after a delay unless it is pending already.
-    fn queue(&self, owner: &Arc<T>, delay: Option<u64>) {
-        let inside = (core::ptr::from_ref(self).addr()).wrapping_sub(self.owner.addr());
-        assert!(self.owner == Arc::as_ptr(owner) && inside < size_of::<T>());
-        let reference = owner.clone().into_raw();
-        let (queue, raw) = (self.queue.0.as_ptr(), self.raw.get());
+    fn queue(&self, owner: ArcBorrow<'_, T>, delay: Option<Millis>) {
+        let inside = ptr::from_ref(self).addr().wrapping_sub(self.owner.addr());
+        assert!(ptr::eq(self.owner, &*owner) && inside < size_of::<T>());
+        // INVARIANT: If the item becomes pending, this is its reference.
+        let reference = Arc::from(owner).into_raw();
+        let queue = self.queue.0.as_ptr();
+        let raw = self.raw.get();
         let was_idle = match delay {
             // SAFETY: The item is initialized, and part of the owner that `reference` keeps alive.
             None => unsafe { !bindings::rpcrdma_mod_delayed_work(queue, raw, 0) },
             Some(delay) => {
                 let delay = msecs_to_jiffies(delay.try_into().unwrap_or(u32::MAX));
-                // SAFETY: As above.
+                // SAFETY: The item is initialized, and part of the owner that `reference` keeps
+                // alive.
                 unsafe { bindings::rpcrdma_queue_delayed_work(queue, raw, delay) }
             }
         };
@@ -136,8 +163,8 @@ impl<T: Worker> Work<T> {
         let owner = unsafe { Arc::from_raw((*raw.cast::<Self>()).owner) };
         // Reclaim may be waiting for the next item on this very thread.
         let _scope = Scope::no_io();
-        if let Some(delay) = T::run(&owner) {
-            owner.work().queue(&owner, Some(delay));
+        if let Some(delay) = owner.as_arc_borrow().run() {
+            owner.work().queue(owner.as_arc_borrow(), Some(delay));
         }
     }
 }
@@ -145,13 +172,13 @@ impl<T: Worker> Work<T> {
 #[kunit_tests(rpcrdma_work)]
 mod tests {
     use super::*;
-    use crate::os::Tally;
+    use crate::os::Stat;
 
     #[pin_data]
     struct Sleeper {
         #[pin]
         work: Work<Self>,
-        runs: Tally,
+        runs: Stat,
     }
 
     impl Worker for Sleeper {
@@ -159,23 +186,23 @@ mod tests {
             &self.work
         }
 
-        fn run(this: &Arc<Self>) -> Option<u64> {
-            this.runs.add(1);
-            (this.runs.get() == 1).then_some(3_600_000)
+        fn run(self: ArcBorrow<'_, Self>) -> Option<Millis> {
+            self.runs.add(1);
+            (self.runs.get() == 1).then_some(3_600_000)
         }
     }
 
     #[test]
-    fn a_kick_overtakes_the_timer_and_leaks_no_reference() -> Result {
+    fn scheduling_overtakes_the_timer_and_leaks_no_reference() -> Result {
         let queue = Queue::new(c"rpcrdma_test")?;
         let for_work = queue.clone();
         let sleeper = pin_init!(&this in Sleeper {
             work <- Work::new(this, for_work),
-            runs: Tally::default(),
+            runs: Stat::default(),
         });
         let sleeper = Arc::pin_init(sleeper, GFP_KERNEL)?;
         for runs in 1..=2 {
-            Sleeper::kick(&sleeper);
+            sleeper.as_arc_borrow().schedule();
             queue.flush();
             assert_eq!(sleeper.runs.get(), runs);
         }

@@ -2,38 +2,22 @@
 
 //! Segments, chunks and chunk lists (RFC 8166, 3.4 and 4.3).
 
-use super::xdr::{
-    Overrun,
-    Reader,
-    Writer,
-    WORD, //
+use super::{
+    error::ProtoError,
+    xdr::{
+        Overrun,
+        Reader,
+        Writer,
+        WORD, //
+    }, //
 };
-use core::{
-    fmt,
-    iter, //
-};
+use core::iter;
 
 /// The most segments that one header may hold. Real peers send no more than a few dozen.
 pub(crate) const MAX_SEGMENTS: usize = 1024;
 
 /// The most Write chunks, and the most data Read chunks, that one call may have.
 pub(crate) const MAX_CHUNKS: usize = 8;
-
-/// Why a message cannot be used, in words.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Flaw(pub(crate) &'static str);
-
-impl fmt::Display for Flaw {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
-    }
-}
-
-impl From<Overrun> for Flaw {
-    fn from(_: Overrun) -> Self {
-        Self("a chunk list runs past the end of the message")
-    }
-}
 
 /// A range of the peer's registered memory, or of ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +43,8 @@ impl Segment {
     }
 
     pub(crate) fn write(&self, writer: &mut Writer<'_>) -> Result<(), Overrun> {
-        let (high, low) = ((self.offset >> 32) as u32, self.offset as u32);
+        let high = (self.offset >> 32) as u32;
+        let low = self.offset as u32;
         writer.words(&[self.handle, self.length, high, low])
     }
 
@@ -136,28 +121,36 @@ pub(crate) struct Lists<'a> {
     pub(crate) reply: Option<Chunk<'a>>,
 }
 
+/// Where the parts of [`Lists`] begin, in bytes from the start of the Read list.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct ListOffsets {
+    writes: usize,
+    reply: usize,
+    pub(super) end: usize,
+}
+
 /// Reads the word that says whether an optional item follows.
-fn present(reader: &mut Reader<'_>) -> Result<bool, Flaw> {
+fn present(reader: &mut Reader<'_>) -> Result<bool, ProtoError> {
     match reader.word()? {
         0 => Ok(false),
         1 => Ok(true),
-        _ => Err(Flaw("a chunk list has a marker that is neither 0 nor 1")),
+        _ => Err(ProtoError::BadListMarker),
     }
 }
 
-fn read_entry(reader: &mut Reader<'_>) -> Result<Option<(u32, Segment)>, Flaw> {
+fn read_entry(reader: &mut Reader<'_>) -> Result<Option<(u32, Segment)>, ProtoError> {
     if !present(reader)? {
         return Ok(None);
     }
     Ok(Some((reader.word()?, Segment::read(reader)?)))
 }
 
-fn optional_chunk<'a>(reader: &mut Reader<'a>) -> Result<Option<Chunk<'a>>, Flaw> {
+fn optional_chunk<'a>(reader: &mut Reader<'a>) -> Result<Option<Chunk<'a>>, ProtoError> {
     Ok(present(reader)?.then(|| Chunk::read(reader)).transpose()?)
 }
 
 impl<'a> Lists<'a> {
-    pub(crate) fn read(reader: &mut Reader<'a>) -> Result<Self, Flaw> {
+    pub(crate) fn read(reader: &mut Reader<'a>) -> Result<Self, ProtoError> {
         // Most messages have three empty lists.
         if let Some(rest) = reader.0.strip_prefix(&[0; 3 * WORD]) {
             reader.0 = rest;
@@ -180,16 +173,40 @@ impl<'a> Lists<'a> {
 
         let reply = optional_chunk(reader)?;
         if segments.saturating_add(reply.unwrap_or_default().count()) > MAX_SEGMENTS {
-            return Err(Flaw("the header has more than 1024 segments"));
+            return Err(ProtoError::TooManySegments);
         }
         if chunks > MAX_CHUNKS {
-            return Err(Flaw("the header has more than 8 Write chunks"));
+            return Err(ProtoError::TooManyWriteChunks);
         }
         Ok(Self {
             reads,
             writes,
             reply,
         })
+    }
+
+    pub(super) fn offsets(&self) -> ListOffsets {
+        // An empty list is its end marker, which the short cut in `read` does not keep.
+        let writes = self.reads.len().max(WORD);
+        let reply = writes.saturating_add(self.writes.len().max(WORD));
+        let reply_size = self
+            .reply
+            .map_or(WORD, |chunk| chunk.0.len().saturating_add(2 * WORD));
+        ListOffsets {
+            writes,
+            reply,
+            end: reply.saturating_add(reply_size),
+        }
+    }
+
+    /// Finds the lists again in the `bytes` that they were read from, without parsing them.
+    pub(super) fn at(bytes: &'a [u8], ListOffsets { writes, reply, end }: ListOffsets) -> Self {
+        Self {
+            reads: bytes.get(..writes).unwrap_or_default(),
+            writes: bytes.get(writes..reply).unwrap_or_default(),
+            // The segments follow a marker and a count. Without a chunk, that is past the end.
+            reply: bytes.get(reply.saturating_add(2 * WORD)..end).map(Chunk),
+        }
     }
 
     /// The Read list's segments, each with its position.
@@ -212,6 +229,13 @@ impl<'a> Lists<'a> {
     pub(crate) fn is_empty(&self) -> bool {
         // An empty list is its end marker at most.
         self.reply.is_none() && self.reads.len() <= WORD && self.writes.len() <= WORD
+    }
+
+    /// The bytes that the Write list and the Reply chunk have room for.
+    pub(crate) fn writable_len(&self) -> usize {
+        self.writable()
+            .map(|segment| segment.len())
+            .fold(0, usize::saturating_add)
     }
 
     /// The handle that a reply to this call should invalidate, if there is one.

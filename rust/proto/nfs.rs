@@ -135,10 +135,13 @@ pub(crate) fn has_session(word_at: impl Fn(usize) -> Option<u32>) -> bool {
 pub(crate) fn is_still_in_progress(reply: &[u8]) -> bool {
     let read = |wrapping: usize| -> Result<bool, Overrun> {
         let mut reply = Reader(reply);
-        let (_xid_and_direction, denied) = (reply.bytes(8)?, reply.word()?);
+        let _xid_and_direction = reply.bytes(8)?;
+        let denied = reply.word()?;
         let _verifier = (reply.word()?, opaque(&mut reply)?);
-        let (failed, _) = (reply.word()?, reply.bytes(wrapping)?);
-        let (status, _tag) = (reply.word()?, opaque(&mut reply)?);
+        let failed = reply.word()?;
+        reply.bytes(wrapping)?;
+        let status = reply.word()?;
+        let _tag = opaque(&mut reply)?;
         let results = [reply.word()?, reply.word()?, reply.word()?];
         Ok([denied, failed, status] == [0, 0, NFS4ERR_DELAY]
             && results == [1, OP_SEQUENCE, NFS4ERR_DELAY])

@@ -1,6 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Calls from the server, handed to the NFSv4.1 callback service.
+//! Wraps `xprt_enqueue_bc_request`: hands the server's calls to the NFSv4.1 callback service.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! xprt.deliver_callback(call, token)?;
+//!
+//! // Later, on one of the service's threads:
+//! fn send_callback_reply(&self, xid: u32, token: u64, reply: &XdrBuf<'_, ToDevice>) {}
+//! ```
 
 use super::{
     Flags,
@@ -9,10 +18,9 @@ use super::{
 };
 use crate::os::{
     bindings,
-    memory::{
-        Block,
-        GFP_TRY, //
-    }, //
+    compat::GFP_TRY,
+    memory::SlabBuffer,
+    page_refs::ToDevice, //
 };
 use core::mem;
 use kernel::{
@@ -25,8 +33,8 @@ use kernel::{
 #[repr(C)]
 pub(super) struct Callback {
     request: Opaque<bindings::rpc_rqst>,
-    call: Block,
-    reply: Block,
+    call: SlabBuffer,
+    reply: SlabBuffer,
     token: u64,
 }
 
@@ -39,16 +47,14 @@ impl Callback {
     pub(super) unsafe fn reply<'a>(
         request: *mut bindings::rpc_rqst,
         raw: *mut bindings::xdr_buf,
-    ) -> Option<(u32, u64, XdrBuf<'a>)> {
+    ) -> Option<(u32, u64, XdrBuf<'a, ToDevice>)> {
         // SAFETY: Only a `Callback` has this flag, and its task is running us.
         unsafe {
             if !Flags::at(&raw mut (*request).rq_bc_pa_state).test(bindings::RPC_BC_PA_IN_USE) {
                 return None;
             }
-            let (xid, token) = (
-                u32::from_be((*request).rq_xid),
-                (*request.cast::<Self>()).token,
-            );
+            let xid = u32::from_be((*request).rq_xid);
+            let token = (*request.cast::<Self>()).token;
             Some((xid, token, XdrBuf::new(raw, None, false)))
         }
     }
@@ -72,7 +78,7 @@ impl Xprt {
 
     /// How many callbacks are queued or being served.
     pub(crate) fn callbacks(&self) -> usize {
-        // SAFETY: The field is an `atomic_t`.
+        // SAFETY: We own the memory of the `rpc_xprt`, and the field is an `atomic_t`.
         let count = unsafe { (&raw const (*self.raw).bc_slot_count.counter).read_volatile() };
         count.try_into().unwrap_or(0)
     }
@@ -88,18 +94,19 @@ impl Xprt {
         let callback = Callback {
             // SAFETY: A request begins as all zeroes.
             request: Opaque::new(unsafe { mem::zeroed() }),
-            call: Block::new(PAGE_SIZE)?,
-            reply: Block::new(PAGE_SIZE)?,
+            call: SlabBuffer::new(PAGE_SIZE)?,
+            reply: SlabBuffer::new(PAGE_SIZE)?,
             token,
         };
         let mut callback = KBox::new(callback, GFP_TRY)?;
         callback.call[..call.len()].copy_from_slice(call);
         // sunrpc takes a count for the request without checking that one is left to take.
-        // SAFETY: The memory is valid.
+        // SAFETY: We own the memory of the `rpc_xprt`, and this fails if its count is zero.
         if unsafe { bindings::xprt_get(self.raw) }.is_null() {
             return Ok(());
         }
-        let (call_start, reply_start) = (callback.call.start(), callback.reply.start());
+        let call_start = callback.call.start();
+        let reply_start = callback.reply.start();
         let request = KBox::into_raw(callback).cast::<bindings::rpc_rqst>();
         // SAFETY: The request is ours until it is queued, and comes back through `free`.
         unsafe {

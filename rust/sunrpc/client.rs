@@ -1,9 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Client transport classes: `rpc_xprt_ops` as a trait.
+//! Wraps `xprt_class`, and `rpc_xprt_ops` as the trait [`Transport`].
 //!
 //! Flow control is the transport's own, through [`Xprt::block`]. sunrpc's congestion window is not
 //! used, because it would hold up replies to callbacks and forgets the calls it has given up on.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! static CLASS: Class<Client> = Class::new(MODULE, Class::<Client>::RDMA, c"rdma", NETIDS);
+//!
+//! impl Transport for Client {
+//!     fn class() -> &'static Class<Self> {
+//!         &CLASS
+//!     }
+//!     // ...
+//! }
+//!
+//! let registration = Registration::<Client>::new()?; // `mount -o rdma` works until it is dropped.
+//! ```
 
 mod ops;
 
@@ -13,13 +28,17 @@ use super::{
         self,
         Server, //
     },
-    Outgoing,
+    Request,
     XdrBuf,
     Xprt, //
 };
-use crate::os::{
-    bindings,
-    procfs::Output, //
+use crate::{
+    os::{
+        bindings,
+        page_refs::ToDevice,
+        procfs::Output, //
+    },
+    proto::Millis, //
 };
 use core::{
     marker::PhantomData,
@@ -33,13 +52,13 @@ use kernel::{
     types::Opaque, //
 };
 
-/// What a transport is created for.
-pub(crate) struct Purpose<'a> {
+/// An `xprt_create`.
+pub(crate) struct CreateArgs<'a> {
     pub(crate) peer: SocketAddr,
     arguments: &'a bindings::xprt_create,
 }
 
-impl Purpose<'_> {
+impl CreateArgs<'_> {
     /// For a server's transport for callbacks: the connection that they are to go over.
     pub(crate) fn server_connection<S: Server>(&self) -> Option<Arc<S::Connection>> {
         // SAFETY: The pointer is null, or is from nfsd, which holds a count of it.
@@ -47,16 +66,18 @@ impl Purpose<'_> {
     }
 }
 
-/// A task that waits for a connection. Times are in milliseconds, as from [`crate::os::now`].
+/// A task that waits for a connection.
 #[derive(Clone, Copy)]
-pub(crate) struct Waiter {
+pub(crate) struct ConnectingTask {
     pub(crate) peer: SocketAddr,
-    pub(crate) started: u64,
+    pub(crate) started: Millis,
     /// How long all its retransmissions take, until its server counts as not responding.
-    pub(crate) timeout: u64,
-    /// The task fails with the true error, as a mount's first call does, and does not just retry.
+    pub(crate) timeout: Millis,
+    /// The task fails with the true error, as a mount's first call does, and does not just retry
+    /// (`RPC_TASK_SOFTCONN`).
     pub(crate) wants_cause: bool,
-    /// The task is to fail if there is no route, as in a container that has lost its network.
+    /// The task is to fail if there is no route, as in a container that has lost its network
+    /// (`RPC_TASK_NETUNREACH_FATAL`).
     pub(crate) needs_route: bool,
 }
 
@@ -73,22 +94,23 @@ pub(crate) trait Transport: Send + Sync + Sized + 'static {
     /// The most RPCs that a new transport takes at once.
     fn slots() -> u32;
 
-    fn create(xprt: Arc<Xprt>, slots: usize, purpose: &Purpose<'_>) -> Result<Arc<Self>>;
+    fn setup(xprt: Arc<Xprt>, slots: usize, args: &CreateArgs<'_>) -> Result<Arc<Self>>;
 
     /// Starts an attempt unless one is under way. Each ends with [`Xprt::connected`] or
-    /// [`Xprt::connect_failed`], and every task that still needs a connection then comes here again.
+    /// [`Xprt::connect_failed`], and every task that still needs a connection then comes here
+    /// again.
     ///
     /// An error goes to this task alone.
-    fn connect(this: &Arc<Self>, waiter: Waiter) -> Result;
+    fn connect(&self, task: ConnectingTask) -> Result;
 
     /// Sends a call. The error is that of [`Xprt::block`], or `ENOBUFS` to try again shortly.
-    fn send(&self, call: &Outgoing<'_>) -> Result;
+    fn send_request(&self, request: &Request<'_>) -> Result;
 
-    /// An RPC has ended without a reply. Its task will wait until its leases have been dropped.
+    /// An RPC has ended without a reply. Its task will wait until nothing refers to its memory.
     fn abandon(&self, xid: u32);
 
-    /// A call has had no reply in time. Its task will wait until its leases have been dropped.
-    fn timed_out(&self, xid: u32);
+    /// A call has had no reply in time. Its task will wait until nothing refers to its memory.
+    fn timer(&self, xid: u32);
 
     /// Ends the connection or attempt, if there is one. This must not wait for a task.
     fn close(&self);
@@ -100,19 +122,19 @@ pub(crate) trait Transport: Send + Sync + Sized + 'static {
     fn buffers_grew(&self, _bytes: usize) {}
 
     /// Writes the transport's line in `mountstats`.
-    fn write_statistics(&self, _output: &Output<'_>) {}
+    fn print_stats(&self, _output: &Output<'_>) {}
 
     fn source(&self) -> Option<SocketAddr> {
         None
     }
 
     /// The largest callback and reply. This must not sleep.
-    fn callback_payload(&self) -> usize {
+    fn bc_maxpayload(&self) -> usize {
         0
     }
 
     /// Sends the reply to a callback from [`Xprt::deliver_callback`].
-    fn answer_callback(&self, _xid: u32, _token: u64, _reply: &XdrBuf<'_>) {}
+    fn send_callback_reply(&self, _xid: u32, _token: u64, _reply: &XdrBuf<'_, ToDevice>) {}
 }
 
 /// An `xprt_class`, which ends in a flexible array of netids.
@@ -142,7 +164,8 @@ impl<T: Transport> Class<T> {
     ) -> Self {
         // SAFETY: Registration initializes the list, and the rest is set here.
         let mut raw: bindings::xprt_class = unsafe { mem::zeroed() };
-        (raw.ident, raw.owner) = (ident, module.as_ptr().cast());
+        raw.ident = ident;
+        raw.owner = module.as_ptr().cast();
         raw.setup = Some(Ops::<T>::setup);
         let (name, mut index) = (name.to_bytes_with_nul(), 0);
         while index < name.len() {
@@ -174,7 +197,7 @@ impl<T: Transport> Registration<T> {
 
 impl<T: Transport> Drop for Registration<T> {
     fn drop(&mut self) {
-        // SAFETY: The class is registered.
+        // SAFETY: `new` registered the class, which is static.
         unsafe { bindings::xprt_unregister_transport(T::class().raw.get()) };
     }
 }

@@ -1,6 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A client transport's address, and the strings that sunrpc shows for it.
+//! Wraps `addr` and `address_strings` of an `rpc_xprt`: its address, and how sunrpc shows it.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! // In `setup`. For an IPv6 address the netid becomes `rdma6`.
+//! unsafe { names::set_all(xprt, peer, "rdma") }?;
+//! ```
 
 use crate::os::{
     bindings,
@@ -35,7 +42,7 @@ unsafe fn set(
     if copy.is_null() {
         return Err(ENOMEM);
     }
-    // SAFETY: As the caller promises.
+    // SAFETY: `xprt` is valid, and its old string is null or from `kstrdup`.
     unsafe {
         bindings::kfree(mem::replace(&mut (*xprt).address_strings[which as usize], copy).cast())
     };
@@ -49,7 +56,7 @@ unsafe fn set(
 /// `xprt` is valid, is being set up or bound, and its strings are null or from this module.
 pub(super) unsafe fn set_port(xprt: *mut bindings::rpc_xprt, address: SocketAddr) -> Result {
     let port = address.port();
-    // SAFETY: As the caller promises.
+    // SAFETY: `xprt` is valid, nobody else changes its address now, and its strings are ours.
     unsafe {
         ((*xprt).addr, (*xprt).addrlen) = raw_address(address);
         set(xprt, bindings::RPC_DISPLAY_PORT, format_args!("{port}"))?;
@@ -76,7 +83,7 @@ pub(super) unsafe fn set_all(
         IpAddr::V6(ip) => (ip.to_bits(), 32, "6"),
     };
     let ip = address.ip();
-    // SAFETY: As the caller promises.
+    // SAFETY: `xprt` is valid and is being set up, so its strings are null or from these calls.
     unsafe {
         match address {
             SocketAddr::V6(v6) if v6.scope_id() != 0 && v6.ip().is_unicast_link_local() => {

@@ -1,8 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A client's RPC as its transport sees it: its buffers, its call and its reply.
+//! Wraps `rpc_rqst`: a client's RPC as its transport sees it, first to send it and then to complete
+//! it.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! fn send_request(&self, request: &Request<'_>) -> Result {
+//!     send(request.xid(), &request.call())
+//! }
+//!
+//! // When the reply has come:
+//! if let Some(request) = xprt.lookup(xid) {
+//!     request.complete(reply);
+//! }
+//! ```
 
 use super::{
+    buffers::Buffers,
     lock,
     Flags,
     XdrBuf,
@@ -12,153 +27,47 @@ use crate::{
     os::{
         self,
         bindings,
-        fifo::Node,
-        lease::Lender,
-        memory::Block,
+        page_refs::{
+            FromDevice,
+            ToDevice, //
+        },
         pages::Pages, //
     },
-    proto::nfs::Procedure, //
-};
-use core::marker::PhantomData;
-use kernel::{
-    page::PAGE_SIZE,
-    prelude::*,
-    sync::atomic::{
-        cmpxchg,
-        Full, //
+    proto::{
+        nfs::Procedure,
+        Millis, //
     }, //
 };
+use core::{
+    marker::PhantomData,
+    ptr, //
+};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*, //
+};
 
-/// The memory behind `rq_buffer` and `rq_rbuffer`, kept from one RPC to the next.
+/// Makes a request's task exit with `error`, unless it has been given another already.
 ///
-/// The call's block begins with a pointer to the node that holds this.
-pub(super) struct Buffers {
-    call: Block,
-    reply: Block,
-    lender: Lender,
-    /// What sunrpc wants called when the task wakes, while something else stands in for that.
-    on_wake: Option<unsafe extern "C" fn(*mut bindings::rpc_task)>,
-}
-
-impl Buffers {
-    /// The size of sunrpc's own reserve of buffers, which every call of a writeback fits.
-    const MIN_SIZE: usize = 2048;
-
-    const LINK: usize = size_of::<*mut c_void>();
-
-    pub(super) fn new() -> Result<Node<Self>> {
-        Node::new(Self {
-            call: Block::new(Self::MIN_SIZE)?,
-            reply: Block::new(Self::MIN_SIZE)?,
-            lender: Lender::new(),
-            on_wake: None,
-        })
-    }
-
-    /// Returns the bytes by which the blocks had to grow.
-    fn fit(&mut self, call: usize, reply: usize) -> Result<usize> {
-        let mut grown = 0;
-        for (kept, needed) in [(&mut self.call, call), (&mut self.reply, reply)] {
-            if kept.size() < needed {
-                *kept = Block::new(needed.next_multiple_of(Self::MIN_SIZE))?;
-                grown += needed;
-            }
-        }
-        // What an encoder skips must not show an earlier call.
-        self.call[..call].fill(0);
-        Ok(grown)
-    }
-
-    /// Gives a request its buffers, and returns the bytes by which kept ones had to grow.
-    ///
-    /// # Safety
-    ///
-    /// The caller is `buf_alloc` for `request`.
-    pub(super) unsafe fn attach(xprt: &Xprt, request: *mut bindings::rpc_rqst) -> Result<usize> {
-        // SAFETY: The request is its task's, which is running us.
-        let (call, reply) = unsafe { ((*request).rq_callsize + Self::LINK, (*request).rq_rcvsize) };
-        let spare = xprt.spare_buffers.lock().pop_front();
-        let mut node = spare.map_or_else(Self::new, Ok)?;
-        let grown = match node.fit(call, reply) {
-            Ok(grown) => grown,
-            Err(error) => {
-                xprt.spare_buffers.lock().push_front(node);
-                return Err(error);
-            }
-        };
-        let (call, reply) = (node.call.start(), node.reply.start());
-        // SAFETY: The blocks are large enough and aligned, and stay until `detach`.
-        unsafe {
-            call.cast::<*mut c_void>().write(node.into_raw());
-            (*request).rq_buffer = call.add(Self::LINK).cast();
-            (*request).rq_rbuffer = reply.cast();
-        }
-        Ok(grown)
-    }
-
-    /// # Safety
-    ///
-    /// The request has buffers from [`Buffers::attach`].
-    unsafe fn node(request: *mut bindings::rpc_rqst) -> *mut c_void {
-        // SAFETY: `attach` put the pointer there.
-        unsafe {
-            (*request)
-                .rq_buffer
-                .byte_sub(Self::LINK)
-                .cast::<*mut c_void>()
-                .read()
-        }
-    }
-
-    /// # Safety
-    ///
-    /// The request has buffers from [`Buffers::attach`], and keeps them for `'a`.
-    pub(super) unsafe fn lender<'a>(request: *mut bindings::rpc_rqst) -> &'a Lender {
-        // SAFETY: As the caller promises.
-        unsafe { &(*Node::<Self>::raw_value(Self::node(request))).lender }
-    }
-
-    /// # Safety
-    ///
-    /// The request has buffers from [`Buffers::attach`]. Only its task may use the result.
-    pub(super) unsafe fn on_wake(
-        request: *mut bindings::rpc_rqst,
-    ) -> *mut Option<unsafe extern "C" fn(*mut bindings::rpc_task)> {
-        // SAFETY: As the caller promises.
-        unsafe { &raw mut (*Node::<Self>::raw_value(Self::node(request))).on_wake }
-    }
-
-    /// Takes the buffers back, once every lease of the request's memory has ended.
-    ///
-    /// # Safety
-    ///
-    /// The caller is `buf_free` for `request`, which has buffers from [`Buffers::attach`].
-    pub(super) unsafe fn detach(xprt: &Xprt, request: *mut bindings::rpc_rqst) {
-        // SAFETY: The request is off all queues, so no new lease can be made, and it is not used
-        // after this.
-        let node = unsafe {
-            Self::lender(request).wait();
-            Node::from_raw(Self::node(request))
-        };
-        xprt.spare_buffers.lock().push_front(node);
-    }
-}
-
-/// Makes a request's task exit with `error` at its next step.
+/// This looks through all the tasks of its client, so it is only for rare errors.
 ///
 /// # Safety
 ///
-/// The request is pinned.
-unsafe fn doom(request: *mut bindings::rpc_rqst, error: Error) {
-    // SAFETY: The task is live, and sunrpc changes this field the same way. An earlier error stays.
-    let _ = unsafe {
-        cmpxchg(
-            &raw mut (*(*request).rq_task).tk_rpc_status,
-            0,
+/// The request is pinned, and is a call's.
+unsafe fn cancel_task(request: *mut bindings::rpc_rqst, error: Error) {
+    extern "C" fn is_it(task: *const bindings::rpc_task, wanted: *const c_void) -> bool {
+        ptr::addr_eq(task, wanted)
+    }
+    // SAFETY: The pin keeps the task, and the task of a call holds a count of its client.
+    unsafe {
+        let task = (*request).rq_task;
+        bindings::rpc_cancel_tasks(
+            (*task).tk_client,
             error.to_errno(),
-            Full,
-        )
-    };
+            Some(is_it),
+            task.cast(),
+        );
+    }
 }
 
 /// Allocates the pages that a caller left to the transport.
@@ -177,7 +86,7 @@ pub(super) unsafe fn fill_sparse_pages(buffer: *mut bindings::xdr_buf) -> Result
         // SAFETY: The array covers the range, and the caller frees what it finds there.
         let page = unsafe { &mut *buffer.pages.add(index) };
         if page.is_null() {
-            // SAFETY: There are no requirements.
+            // SAFETY: `alloc_page` has no requirements.
             *page = unsafe { bindings::rpcrdma_alloc_page(flags) };
         }
         if page.is_null() {
@@ -193,14 +102,15 @@ pub(super) unsafe fn fill_sparse_pages(buffer: *mut bindings::xdr_buf) -> Result
 ///
 /// For `'a` the request is pinned, is encoded, and has buffers from [`Buffers::attach`]. Its reply
 /// buffer lacks no page.
-pub(crate) struct Outgoing<'a>(*mut bindings::rpc_rqst, PhantomData<&'a ()>);
+pub(crate) struct Request<'a>(*mut bindings::rpc_rqst, PhantomData<&'a ()>);
 
-impl<'a> Outgoing<'a> {
+impl<'a> Request<'a> {
     /// # Safety
     ///
     /// The caller is `send_request` for `request`, which `prepare_request` has seen, and outlasts
     /// `'a`.
     pub(super) unsafe fn new(request: *mut bindings::rpc_rqst) -> Self {
+        // INVARIANT: `xprt_transmit` pins the request, and `prepare_request` has filled its pages.
         Self(request, PhantomData)
     }
 
@@ -215,7 +125,7 @@ impl<'a> Outgoing<'a> {
         }
     }
 
-    /// Whether a signal can end the RPC, which is so if a process waits for it in person.
+    /// Whether a signal can end the RPC, which is so if it is synchronous.
     pub(crate) fn is_killable(&self) -> bool {
         // SAFETY: The pin keeps the task. Other flags may change meanwhile, but not this one.
         let flags = unsafe { (&raw const (*(*self.0).rq_task).tk_flags).read_volatile() };
@@ -228,49 +138,50 @@ impl<'a> Outgoing<'a> {
         unsafe { (*self.0).rq_ntrans > 1 }
     }
 
-    /// The milliseconds that its reply is waited for.
-    pub(crate) fn timeout(&self) -> u64 {
+    /// How long its reply is waited for.
+    pub(crate) fn timeout(&self) -> Millis {
         // SAFETY: The request is pinned. A stale value does no harm.
         os::jiffies_to_millis(unsafe { (&raw const (*self.0).rq_timeout).read_volatile() })
     }
 
     pub(crate) fn xid(&self) -> u32 {
-        // SAFETY: The request is pinned.
+        // SAFETY: By the type invariant, the request is pinned.
         u32::from_be(unsafe { (*self.0).rq_xid })
     }
 
     /// # Safety
     ///
-    /// `raw` is one of the request's buffers.
-    unsafe fn view(&self, raw: *const bindings::xdr_buf, direct: u32) -> XdrBuf<'a> {
-        // SAFETY: By the invariants. `buf_free` waits for the lender.
+    /// `raw` is one of the request's buffers, and `D` is [`ToDevice`] unless it is the reply's.
+    unsafe fn view<D>(&self, raw: *const bindings::xdr_buf, ddp_flag: u32) -> XdrBuf<'a, D> {
+        // SAFETY: By the type invariant the request is pinned and encoded, so it has a credential,
+        // and its buffers describe live memory. `buf_free` waits for their users.
         unsafe {
             let auth = (*(*self.0).rq_cred).cr_auth;
             // Integrity and privacy cover the whole message, so no item may be taken out of it.
-            let wrapped =
+            let is_wrapped =
                 Flags::at(&raw mut (*auth).au_flags).test(bindings::RPCAUTH_AUTH_DATATOUCH);
             XdrBuf::new(
                 raw,
-                Some(Buffers::lender(self.0)),
-                (*raw).flags & direct != 0 && !wrapped,
+                Some(Buffers::users(self.0)),
+                (*raw).flags & ddp_flag != 0 && !is_wrapped,
             )
         }
     }
 
-    pub(crate) fn call(&self) -> XdrBuf<'a> {
-        // SAFETY: This is the request's buffer.
+    pub(crate) fn call(&self) -> XdrBuf<'a, ToDevice> {
+        // SAFETY: The buffer is the request's, and is only to be read.
         unsafe { self.view(&raw const (*self.0).rq_snd_buf, bindings::XDRBUF_WRITE) }
     }
 
-    pub(crate) fn reply(&self) -> XdrBuf<'a> {
-        // SAFETY: This is the request's buffer.
+    pub(crate) fn reply(&self) -> XdrBuf<'a, FromDevice> {
+        // SAFETY: The buffer is the request's, and is the one for its reply.
         unsafe { self.view(&raw const (*self.0).rq_rcv_buf, bindings::XDRBUF_READ) }
     }
 
-    /// Fails this RPC alone. An error from `send` would go to whichever task is sending.
+    /// Fails this RPC alone. An error from `send_request` would go to whichever task is sending.
     pub(crate) fn fail(&self, error: Error) {
-        // SAFETY: The request is pinned.
-        unsafe { doom(self.0, error) };
+        // SAFETY: By the type invariant the request is pinned, and is a call's.
+        unsafe { cancel_task(self.0, error) };
     }
 }
 
@@ -278,52 +189,65 @@ impl<'a> Outgoing<'a> {
 ///
 /// # Invariants
 ///
-/// The value holds a pin on `request`, which is `xprt`'s and was on its receive queue.
-pub(crate) struct Awaiting<'a> {
+/// The value holds a pin on `request`, which is a call of `xprt`'s and was on its receive queue. It
+/// has set `is_receiving` in the request's buffers, and so is the only one for the request.
+pub(crate) struct AwaitingReply<'a> {
     xprt: &'a Xprt,
     request: *mut bindings::rpc_rqst,
     /// The reply's length, once there is one to complete the request with.
     received: Option<usize>,
 }
 
-impl<'a> Awaiting<'a> {
-    /// # Safety
-    ///
-    /// The caller gives up a pin that meets the type's invariants.
-    pub(super) unsafe fn new(xprt: &'a Xprt, request: *mut bindings::rpc_rqst) -> Self {
-        Self {
-            xprt,
-            request,
-            received: None,
+impl<'a> AwaitingReply<'a> {
+    /// Finds and pins the request that waits for this XID, unless it is being completed already.
+    pub(super) fn lookup(xprt: &'a Xprt, xid: u32) -> Option<Self> {
+        // SAFETY: The handle keeps the `rpc_xprt`. A request that is found under `queue_lock` is
+        // encoded, and so has our buffers, whose flag that lock guards.
+        unsafe {
+            let _guard = lock(&raw mut (*xprt.raw).queue_lock);
+            let request = bindings::xprt_lookup_rqst(xprt.raw, xid.to_be());
+            if request.is_null() || (&raw mut (*Buffers::of(request)).is_receiving).replace(true) {
+                return None;
+            }
+            bindings::xprt_pin_rqst(request);
+            // INVARIANT: We have just set the flag and taken the pin.
+            Some(Self {
+                xprt,
+                request,
+                received: None,
+            })
         }
     }
 
-    fn buffer(&self) -> XdrBuf<'_> {
-        // SAFETY: The pin keeps the buffer as it is. It got all its pages before it was queued.
+    fn buffer(&self) -> XdrBuf<'_, FromDevice> {
+        // SAFETY: The pin keeps the reply's buffer. It got all its pages before it was queued.
         unsafe { XdrBuf::new(&raw const (*self.request).rq_rcv_buf, None, false) }
     }
 
     /// The first word of the reply buffer.
     pub(crate) fn first_word(&self) -> Option<u32> {
-        self.buffer().word_at(0)
+        // SAFETY: By the type invariant, nobody else copies to the buffer.
+        unsafe { self.buffer().peek(0) }
     }
 
     /// Copies what fits of `bytes` to the buffer at `at`, and returns where that ends.
     fn copy(&self, at: usize, bytes: &[u8]) -> Result<usize> {
         let buffer = self.buffer();
-        let size = buffer.shape().len();
+        let size = buffer.layout().len();
         let at = at.min(size);
         let bytes = &bytes[..bytes.len().min(size - at)];
-        // SAFETY: This is the buffer for receiving, and the slice is no part of it.
+        // SAFETY: By the type invariant nobody else copies to the buffer, and the slice is no part
+        // of it.
         unsafe { buffer.write(at, bytes.as_ptr(), bytes.len()) }?;
         Ok(at + bytes.len())
     }
 
     fn finish(mut self, len: Result<usize>) {
         if let Err(error) = len {
-            // SAFETY: The request is pinned.
-            unsafe { doom(self.request, error) };
+            // SAFETY: By the type invariant the request is pinned, and is a call's.
+            unsafe { cancel_task(self.request, error) };
         }
+        // A bad reply is completed too, or `mountstats` would take its call to be outstanding.
         self.received = Some(len.unwrap_or(0));
     }
 
@@ -333,12 +257,13 @@ impl<'a> Awaiting<'a> {
         self.finish(len);
     }
 
-    /// Like [`Awaiting::complete`], for a reply in the first `len` bytes of `pages`.
+    /// Like [`AwaitingReply::complete`], for a reply in the first `len` bytes of `pages`.
     pub(crate) fn complete_from(self, pages: &Pages, len: usize) {
         let buffer = self.buffer();
-        let len = len.min(buffer.shape().len());
+        let len = len.min(buffer.layout().len());
         let copied = pages.pieces(0, len, |from, range| {
-            // SAFETY: This is the buffer for receiving, and the piece is in a page of our own.
+            // SAFETY: By the type invariant nobody else copies to the buffer, and the piece is in a
+            // page that only `pages` has.
             unsafe { buffer.write(range.start, from, range.len()) }
         });
         self.finish(copied.map(|()| len));
@@ -357,14 +282,12 @@ impl<'a> Awaiting<'a> {
         // or it would move the item to close the gap.
         // SAFETY: The pin keeps the task from its buffers, whose two copies must stay the same.
         let (head, item) = unsafe {
-            let (buffer, copy) = (
-                &raw mut (*self.request).rq_rcv_buf,
-                &raw mut (*self.request).rq_private_buf,
-            );
+            let buffer = &raw mut (*self.request).rq_rcv_buf;
+            let copy = &raw mut (*self.request).rq_private_buf;
             let head = (*buffer).head[0].iov_len.min(rest.len());
             for raw in [buffer, copy] {
                 (*raw).buflen -= ((*raw).head[0].iov_len - head) as u32;
-                (*raw).head[0].iov_len = head;
+                (&raw mut (*raw).head[0].iov_len).write_volatile(head);
             }
             (
                 head,
@@ -383,14 +306,16 @@ impl<'a> Awaiting<'a> {
     }
 }
 
-impl Drop for Awaiting<'_> {
+impl Drop for AwaitingReply<'_> {
     fn drop(&mut self) {
-        // SAFETY: We hold a pin, and take the lock that both calls require.
+        // SAFETY: By the type invariant we hold a pin, which keeps the buffers. We take the lock
+        // that both calls and the flag require.
         unsafe {
             let _guard = lock(&raw mut (*self.xprt.raw).queue_lock);
             if let Some(len) = self.received {
                 bindings::xprt_complete_rqst((*self.request).rq_task, len as c_int);
             }
+            (*Buffers::of(self.request)).is_receiving = false;
             bindings::xprt_unpin_rqst(self.request);
         }
     }

@@ -1,6 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Server transport classes: `svc_xprt_ops` as a trait.
+//! Wraps `svc_xprt_class`, and `svc_xprt_ops` as the trait [`Server`].
+//!
+//! # Examples
+//!
+//! ```ignore
+//! static CLASS: Class<Rdma> = Class::new(MODULE, Class::<Rdma>::RDMA, c"rdma", 1 << 20);
+//!
+//! impl Server for Rdma {
+//!     fn class() -> &'static Class<Self> {
+//!         &CLASS
+//!     }
+//!     // ...
+//! }
+//!
+//! let registration = Registration::<Rdma>::new()?; // nfsd's `portlist` now takes `rdma 20049`.
+//! ```
 
 mod ops;
 mod reply_pages;
@@ -9,8 +24,8 @@ pub(super) use self::ops::connection_of;
 
 use self::ops::Ops;
 use super::{
-    Call,
-    Incoming,
+    SvcCall,
+    SvcRqst,
     SvcXprt,
     XdrBuf, //
 };
@@ -18,7 +33,8 @@ use crate::os::{
     bindings,
     fifo::Node,
     memory::StableBytes,
-    net::Net, //
+    net::Net,
+    page_refs::ToDevice, //
 };
 use core::{
     marker::PhantomData,
@@ -28,12 +44,15 @@ use core::{
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::Arc,
+    sync::{
+        Arc,
+        ArcBorrow, //
+    },
     types::Opaque, //
 };
 
-/// What a listener is created for.
-pub(crate) struct Purpose {
+/// The arguments of `xpo_create`.
+pub(crate) struct ListenArgs {
     pub(crate) net: Net,
     pub(crate) address: SocketAddr,
     /// The size of the largest call that the service takes.
@@ -57,37 +76,40 @@ pub(crate) trait Server: Sized + 'static {
     fn class() -> &'static Class<Self>;
 
     /// Starts listening, and returns the address that was really taken.
-    fn listen(xprt: Arc<SvcXprt>, purpose: Purpose) -> Result<(Arc<Self::Listener>, SocketAddr)>;
+    fn listen(xprt: Arc<SvcXprt>, args: ListenArgs) -> Result<(Arc<Self::Listener>, SocketAddr)>;
 
-    fn stop_listening(listener: &Arc<Self::Listener>);
+    fn stop_listening(listener: ArcBorrow<'_, Self::Listener>);
 
-    fn accept(listener: &Arc<Self::Listener>) -> Option<Accepted<Self::Connection>>;
+    fn accept(listener: ArcBorrow<'_, Self::Listener>) -> Option<Accepted<Self::Connection>>;
 
     /// Gives an accepted connection its transport.
-    fn attach(connection: &Arc<Self::Connection>, xprt: Arc<SvcXprt>);
+    fn attach(connection: ArcBorrow<'_, Self::Connection>, xprt: Arc<SvcXprt>);
 
     /// Gives the thread a call, if there is one.
-    fn receive(
-        connection: &Arc<Self::Connection>,
-        thread: Incoming<'_, Self::Message, Self::State>,
+    fn recvfrom(
+        connection: ArcBorrow<'_, Self::Connection>,
+        thread: SvcRqst<'_, Self::Message, Self::State>,
     );
 
     /// Notes that a range of the reply holds a data item.
-    fn mark(state: &mut Self::State, offset: usize, len: usize);
+    fn result_payload(state: &mut Self::State, offset: usize, len: usize);
 
     /// Sends a reply. Several threads may do so at once, also after `detach`.
-    fn reply(
-        connection: &Arc<Self::Connection>,
+    fn sendto(
+        connection: ArcBorrow<'_, Self::Connection>,
         message: &[u8],
         state: &mut Self::State,
-        reply: &XdrBuf<'_>,
+        reply: &XdrBuf<'_, ToDevice>,
     );
 
     /// Takes back a call, answered or not.
-    fn release(connection: &Arc<Self::Connection>, call: Node<Call<Self::Message, Self::State>>);
+    fn release_ctxt(
+        connection: ArcBorrow<'_, Self::Connection>,
+        call: Node<SvcCall<Self::Message, Self::State>>,
+    );
 
     /// Ends the connection.
-    fn detach(connection: &Arc<Self::Connection>);
+    fn detach(connection: ArcBorrow<'_, Self::Connection>);
 }
 
 /// An `svc_xprt_class`.
@@ -139,7 +161,7 @@ impl<S: Server> Registration<S> {
 
 impl<S: Server> Drop for Registration<S> {
     fn drop(&mut self) {
-        // SAFETY: The class is registered.
+        // SAFETY: `new` registered the class, which is static.
         unsafe { bindings::svc_unreg_xprt_class(S::class().0.get()) };
     }
 }

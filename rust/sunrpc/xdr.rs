@@ -1,24 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An `xdr_buf`, seen as one run of bytes.
+//! Wraps `xdr_buf`, as one run of bytes.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! let call = request.call();
+//! let data = call.layout().page_range();
+//! call.copy_to(iter::once(0..data.start), &mut writer)?; // The head is copied,
+//! let refs = call.refs(data)?;                           // and the pages are left in place.
+//! ```
 
 use crate::{
     os::{
         bindings,
-        lease::{
-            ExtentRoom,
-            Lease,
-            Lender, //
+        page_refs::{
+            FromDevice,
+            PageRefs,
+            SpareBvecs,
+            ToDevice, //
         },
         pages::{
             Pages,
             PAGE, //
-        }, //
+        },
+        use_count::UseCount, //
     },
     proto::{
-        shape::{
-            Part,
-            Shape, //
+        layout::{
+            XdrLayout,
+            XdrPart, //
         },
         xdr::{
             Overrun,
@@ -26,7 +37,10 @@ use crate::{
         }, //
     }, //
 };
-use core::ops::Range;
+use core::{
+    marker::PhantomData,
+    ops::Range, //
+};
 use kernel::{
     error::to_result,
     page::PAGE_SIZE,
@@ -39,55 +53,73 @@ impl From<Overrun> for Error {
     }
 }
 
-/// An RPC message, or the room for one. Its bytes are copied or leased, never borrowed.
+/// A message to send, if `D` is [`ToDevice`], or the room for one, if it is [`FromDevice`].
+///
+/// Its bytes are copied or referred to, never borrowed.
 ///
 /// # Invariants
 ///
-/// For `'a`, `raw` describes live memory and does not change. Any slab memory in it stays
-/// allocated until the loans of `lender` are back.
-pub(crate) struct XdrBuf<'a> {
+/// For `'a`, `raw` and `layout` describe live memory, and `raw` does not change, except that the
+/// head of a [`FromDevice`] buffer may get shorter. Only that kind may be written to. Any slab
+/// memory in it stays allocated while `users` is in use.
+pub(crate) struct XdrBuf<'a, D> {
     raw: *const bindings::xdr_buf,
-    lender: Option<&'a Lender>,
-    shape: Shape,
+    users: Option<&'a UseCount>,
+    layout: XdrLayout,
+    direction: PhantomData<D>,
 }
 
-impl<'a> XdrBuf<'a> {
-    /// `eligible` says whether the pages may be placed directly.
-    ///
+impl<'a, D> XdrBuf<'a, D> {
     /// # Safety
     ///
-    /// The arguments meet the type's invariants.
+    /// For `'a`, `raw` describes live memory and does not change, but for what the type's
+    /// invariants allow. Its owner waits for `users` before it frees any slab memory in it. Unless
+    /// `D` is [`ToDevice`], it is a buffer for receiving.
     pub(super) unsafe fn new(
         raw: *const bindings::xdr_buf,
-        lender: Option<&'a Lender>,
-        eligible: bool,
+        users: Option<&'a UseCount>,
+        is_ddp_eligible: bool,
     ) -> Self {
-        // SAFETY: As the caller promises.
-        let buf = unsafe { &*raw };
-        let linear = |[kvec]: &[bindings::kvec; 1]| Part {
-            base: kvec.iov_base.addr() % PAGE_SIZE,
-            len: kvec.iov_len,
+        let linear = |kvec: *const bindings::kvec| {
+            // SAFETY: The `kvec` is part of `raw`, which is valid.
+            let bindings::kvec { iov_base, iov_len } = unsafe { kvec.read_volatile() };
+            XdrPart {
+                base: iov_base.addr() % PAGE_SIZE,
+                len: iov_len,
+            }
         };
-        let shape = Shape {
-            head: linear(&buf.head),
-            pages: Part {
-                base: buf.page_base as usize,
-                len: buf.page_len as usize,
-            },
-            tail: linear(&buf.tail),
-            page_size: PAGE,
-            eligible,
+        // SAFETY: By the safety requirements `raw` is valid, and the fields of its pages stay.
+        let layout = unsafe {
+            XdrLayout {
+                head: linear(&raw const (*raw).head[0]),
+                pages: XdrPart {
+                    base: (*raw).page_base as usize,
+                    len: (*raw).page_len as usize,
+                },
+                tail: linear(&raw const (*raw).tail[0]),
+                page_size: PAGE,
+                is_ddp_eligible,
+            }
         };
-        Self { raw, lender, shape }
+        // INVARIANT: The layout is that of `raw`, and the caller vouches for the rest.
+        Self {
+            raw,
+            users,
+            layout,
+            direction: PhantomData,
+        }
     }
 
-    pub(crate) fn shape(&self) -> &Shape {
-        &self.shape
+    pub(crate) fn layout(&self) -> &XdrLayout {
+        &self.layout
     }
 
     /// The arguments for sunrpc's copying functions, if the range is within the buffer.
     fn span(&self, at: usize, len: usize) -> Result<(u32, u32)> {
-        if at.checked_add(len).is_none_or(|end| end > self.shape.len()) {
+        if at
+            .checked_add(len)
+            .is_none_or(|end| end > self.layout.len())
+        {
             return Err(EMSGSIZE);
         }
         Ok((at.try_into()?, len.try_into()?))
@@ -95,17 +127,19 @@ impl<'a> XdrBuf<'a> {
 
     /// Where a range begins, if it lies in the head. Most do, and need no call to sunrpc.
     fn in_head(&self, at: usize, len: usize) -> Option<*mut u8> {
-        // SAFETY: The buffer is valid.
+        // SAFETY: By the type invariant, `raw` is valid.
         let head = unsafe { (*self.raw).head[0].iov_base.cast::<u8>() };
-        (len > 0 && at.checked_add(len)? <= self.shape.head.len).then(|| head.wrapping_add(at))
+        (len > 0 && at.checked_add(len)? <= self.layout.head.len).then(|| head.wrapping_add(at))
     }
 
     /// # Safety
     ///
-    /// `to` has room for `len` bytes, and is not part of the buffer.
-    unsafe fn read_raw(&self, at: usize, to: *mut u8, len: usize) -> Result {
+    /// The buffer is a message to send, or no other thread writes to it. (A file's pages can change
+    /// while they are sent. The copy may be torn then, as on a socket, and is only passed on.)
+    /// `to` has room for `len` bytes, and is no part of it.
+    unsafe fn read(&self, at: usize, to: *mut u8, len: usize) -> Result {
         if let Some(start) = self.in_head(at, len) {
-            // SAFETY: The range is in the head, which is live and which nothing borrows.
+            // SAFETY: The range is in the head, which is live, and `to` has room for it.
             unsafe { start.copy_to_nonoverlapping(to, len) };
             return Ok(());
         }
@@ -113,20 +147,76 @@ impl<'a> XdrBuf<'a> {
         if len == 0 {
             return Ok(());
         }
-        // SAFETY: The buffer is valid, and there is room.
+        // SAFETY: The range is in the buffer, which is live, and `to` has room for it.
         to_result(unsafe { bindings::read_bytes_from_xdr_buf(self.raw, at, to.cast(), len) })
     }
 
-    fn read(&self, at: usize, bytes: &mut [u8]) -> Result {
-        // SAFETY: The slice is borrowed, which the buffer's bytes never are.
-        unsafe { self.read_raw(at, bytes.as_mut_ptr(), bytes.len()) }
+    /// The XDR word at `at`.
+    ///
+    /// # Safety
+    ///
+    /// The buffer is a message to send, or no other thread writes to it.
+    pub(super) unsafe fn peek(&self, at: usize) -> Option<u32> {
+        let mut word = [0; 4];
+        // SAFETY: The array is on our stack, and the caller rules out a writer.
+        unsafe { self.read(at, word.as_mut_ptr(), word.len()) }.ok()?;
+        Some(u32::from_be_bytes(word))
+    }
+
+    /// Takes references for a range that [`XdrLayout::split`] gave.
+    pub(crate) fn refs(&self, range: Range<usize>) -> Result<PageRefs<D>> {
+        self.refs_in(range, &mut SpareBvecs::default())
+    }
+
+    /// Like [`XdrBuf::refs`], with an array that may spare an allocation.
+    pub(crate) fn refs_in(
+        &self,
+        range: Range<usize>,
+        spare: &mut SpareBvecs,
+    ) -> Result<PageRefs<D>> {
+        let located = self.layout.locate(range.start);
+        let (index, part) = located
+            .filter(|(_, part)| range.len() <= part.len)
+            .ok_or(EINVAL)?;
+        // SAFETY: By the type invariant, `raw` is valid.
+        let (head, pages, tail) = unsafe {
+            (
+                (*self.raw).head[0].iov_base,
+                (*self.raw).pages,
+                (*self.raw).tail[0].iov_base,
+            )
+        };
+        // SAFETY: The memory's owner waits for the count before it frees either.
+        let guard = self.users.map(|users| unsafe { users.acquire() });
+        let page = |n: usize| {
+            let linear = match index {
+                0 => head,
+                // SAFETY: The range is within `page_len`, so the array has this entry.
+                1 => return unsafe { *pages.add(n) },
+                _ => tail,
+            };
+            let address = linear.map_addr(|start| start - start % PAGE_SIZE + n * PAGE_SIZE);
+            // SAFETY: sunrpc keeps heads and tails in the kernel's linear mapping.
+            unsafe { bindings::rpcrdma_virt_to_page(address) }
+        };
+        // SAFETY: By the type invariant the pages are live, the guard covers any that are slab
+        // memory, and the buffer may be written to if `D` says so.
+        unsafe { PageRefs::new(part.base, range.len(), guard, spare, page) }
+    }
+}
+
+impl XdrBuf<'_, ToDevice> {
+    pub(crate) fn word_at(&self, at: usize) -> Option<u32> {
+        // SAFETY: This is a message to send.
+        unsafe { self.peek(at) }
     }
 
     /// Copies the whole message to the start of `pages`.
     pub(crate) fn copy_to_pages(&self, pages: &mut Pages) -> Result {
-        pages.pieces(0, self.shape.len(), |to, range| {
-            // SAFETY: The piece lies within a page that only `pages` has.
-            unsafe { self.read_raw(range.start, to, range.len()) }
+        pages.pieces(0, self.layout.len(), |to, range| {
+            // SAFETY: This is a message to send, and the piece lies within a page that
+            // only `pages` has.
+            unsafe { self.read(range.start, to, range.len()) }
         })
     }
 
@@ -136,23 +226,24 @@ impl<'a> XdrBuf<'a> {
         ranges: impl Iterator<Item = Range<usize>>,
         writer: &mut Writer<'_>,
     ) -> Result {
-        let mut ranges = ranges.filter(|range| !range.is_empty());
-        ranges.try_for_each(|range| self.read(range.start, writer.reserve(range.len())?))
+        ranges
+            .filter(|range| !range.is_empty())
+            .try_for_each(|range| {
+                let room = writer.reserve(range.len())?;
+                // SAFETY: This is a message to send, and the slice is borrowed, which the
+                // buffer's bytes never are.
+                unsafe { self.read(range.start, room.as_mut_ptr(), room.len()) }
+            })
     }
+}
 
-    pub(crate) fn word_at(&self, at: usize) -> Option<u32> {
-        let mut word = [0; 4];
-        self.read(at, &mut word).ok()?;
-        Some(u32::from_be_bytes(word))
-    }
-
+impl XdrBuf<'_, FromDevice> {
     /// # Safety
     ///
-    /// The buffer is one for receiving, and so is the transport's to fill. `from` has `len` bytes,
-    /// and is not part of the buffer.
+    /// No other thread reads or writes the buffer. `from` has `len` bytes, and is no part of it.
     pub(super) unsafe fn write(&self, at: usize, from: *const u8, len: usize) -> Result {
         if let Some(start) = self.in_head(at, len) {
-            // SAFETY: The range is in the head, which is writable and which nothing borrows.
+            // SAFETY: The range is in the head, which by the type invariant is live and writable.
             unsafe { start.copy_from_nonoverlapping(from, len) };
             return Ok(());
         }
@@ -160,74 +251,48 @@ impl<'a> XdrBuf<'a> {
         if len == 0 {
             return Ok(());
         }
-        // SAFETY: The buffer is valid and writable, and `from` is only read.
+        // SAFETY: By the type invariant the buffer is live and writable, and `from` is only read.
         to_result(unsafe {
             bindings::write_bytes_to_xdr_buf(self.raw, at, from.cast_mut().cast(), len)
         })
-    }
-
-    /// Leases a range that [`Shape::split`] gave.
-    pub(crate) fn lease(&self, range: Range<usize>) -> Result<Lease> {
-        self.lease_in(range, &mut ExtentRoom::default())
-    }
-
-    pub(crate) fn lease_in(&self, range: Range<usize>, room: &mut ExtentRoom) -> Result<Lease> {
-        let located = self.shape.locate(range.start);
-        let (index, part) = located
-            .filter(|(_, part)| range.len() <= part.len)
-            .ok_or(EINVAL)?;
-        // SAFETY: By the invariants, the buffer is valid, and its lender waits for the loan.
-        let (buf, loan) = unsafe { (&*self.raw, self.lender.map(|lender| lender.lend())) };
-        let page = |n: usize| {
-            let linear = match index {
-                0 => buf.head[0].iov_base,
-                // SAFETY: The range is within `page_len`, so the array has this entry.
-                1 => return unsafe { *buf.pages.add(n) },
-                _ => buf.tail[0].iov_base,
-            };
-            let address = linear.map_addr(|start| start - start % PAGE_SIZE + n * PAGE_SIZE);
-            // SAFETY: sunrpc keeps heads and tails in the kernel's linear mapping.
-            unsafe { bindings::rpcrdma_virt_to_page(address) }
-        };
-        // SAFETY: The pages are live, and the loan covers any that are slab memory.
-        unsafe { Lease::new(part.base, range.len(), loan, room, page) }
     }
 }
 
 #[kunit_tests(rpcrdma_xdr)]
 mod tests {
     use super::*;
-    use crate::os::memory::Block;
+    use crate::os::memory::SlabBuffer;
 
     #[test]
-    fn copies_and_leases_every_part() -> Result {
-        let (block, mut pages, lender) = (Block::new(64)?, Pages::default(), Lender::new());
+    fn copies_and_refers_to_every_part() -> Result {
+        let slab = SlabBuffer::new(64)?;
+        let mut pages = Pages::default();
+        let users = UseCount::new();
         pages.grow(2 * PAGE_SIZE)?;
-        let all = pages.lease(0..2 * PAGE_SIZE)?;
-        let mut array = [0, 1].map(|n| all.extents()[n].bv_page);
         // SAFETY: All zeroes is an empty buffer.
         let mut raw: bindings::xdr_buf = unsafe { core::mem::zeroed() };
-        (raw.head[0].iov_base, raw.head[0].iov_len) = (block.start().cast(), 4);
-        (raw.tail[0].iov_base, raw.tail[0].iov_len) = (block.start().wrapping_add(4).cast(), 4);
-        (raw.pages, raw.page_base, raw.page_len) = (array.as_mut_ptr(), PAGE_SIZE as u32 - 2, 4);
-
-        // SAFETY: The memory outlives both views and their leases, and is ours to write.
-        let (buf, unlent) = unsafe {
-            XdrBuf::new(&raw, None, false).write(0, b"headpagetail".as_ptr(), 12)?;
+        (raw.head[0].iov_base, raw.head[0].iov_len) = (slab.start().cast(), 4);
+        (raw.tail[0].iov_base, raw.tail[0].iov_len) = (slab.start().wrapping_add(4).cast(), 4);
+        raw.pages = pages.as_slice().as_ptr().cast_mut();
+        raw.page_base = PAGE_SIZE as u32 - 2;
+        raw.page_len = 4;
+        // SAFETY: The memory outlives the views and their references, and is ours to write.
+        let (buf, uncounted) = unsafe {
+            XdrBuf::<FromDevice>::new(&raw, None, false).write(0, b"headpagetail".as_ptr(), 12)?;
             (
-                XdrBuf::new(&raw, Some(&lender), false),
-                XdrBuf::new(&raw, None, false),
+                XdrBuf::<ToDevice>::new(&raw, Some(&users), false),
+                XdrBuf::<ToDevice>::new(&raw, None, false),
             )
         };
-        assert_eq!(&block[..8], b"headtail");
+        assert_eq!(&slab[..8], b"headtail");
         assert_eq!(buf.word_at(6), Some(u32::from_be_bytes(*b"geta")));
         assert_eq!(buf.word_at(9), None);
-        assert_eq!(buf.lease(4..8)?.extents().len(), 2);
-        assert_eq!(buf.lease(9..12)?.len(), 3);
-        // A lease lies in one part, and slab memory needs a lender.
-        assert!(buf.lease(2..6).is_err());
-        assert!(unlent.lease(0..4).is_err());
-        lender.wait();
+        assert_eq!(buf.refs(4..8)?.bvecs().len(), 2);
+        assert_eq!(buf.refs(9..12)?.len(), 3);
+        // References lie in one part, and slab memory needs a count of its users.
+        assert!(buf.refs(2..6).is_err());
+        assert!(uncounted.refs(0..4).is_err());
+        assert!(!users.is_in_use());
         Ok(())
     }
 }

@@ -1,14 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A transport's handle on its `rpc_xprt`.
+//! Wraps `rpc_xprt`: what a client transport tells sunrpc.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! xprt.connected();        // sunrpc starts to send.
+//! return Err(xprt.block()); // From `send_request`, when there is no credit.
+//! xprt.unblock();          // When a reply has brought one.
+//! xprt.disconnected();     // sunrpc asks for a new connection, and sends its calls again.
+//! ```
 
 use super::{
+    buffers::{
+        Buffers,
+        SpareBuffers, //
+    },
     lock,
     names,
-    request::{
-        Awaiting,
-        Buffers, //
-    },
+    AwaitingReply,
     Flags, //
 };
 use crate::os::{
@@ -30,8 +40,7 @@ use kernel::{
             Full, //
         },
         new_spinlock,
-        Arc,
-        SpinLock, //
+        Arc, //
     }, //
 };
 
@@ -55,12 +64,12 @@ pub(super) struct Raw {
 pub(crate) struct Xprt {
     pub(super) raw: *mut bindings::rpc_xprt,
     #[pin]
-    pub(super) spare_buffers: SpinLock<Fifo<Buffers>>,
+    pub(super) spare_buffers: SpareBuffers,
 }
 
-// SAFETY: The methods use sunrpc's locks and atomics.
+// SAFETY: An `rpc_xprt` can be freed on any thread.
 unsafe impl Send for Xprt {}
-// SAFETY: As above.
+// SAFETY: The methods use sunrpc's locks and atomics.
 unsafe impl Sync for Xprt {}
 
 impl Xprt {
@@ -71,15 +80,18 @@ impl Xprt {
     const KEPT_BUFFERS: usize = 2;
 
     pub(super) fn new(net: &Net, slots: u32) -> Result<Arc<Self>> {
-        let (kept, mut buffers) = (slots.min(Self::KEPT_SLOTS), Fifo::default());
+        let kept = slots.min(Self::KEPT_SLOTS);
+        let mut buffers = Fifo::default();
         for _ in 0..Self::KEPT_BUFFERS {
             buffers.push_back(Buffers::new()?);
         }
+        // INVARIANT: The memory is new from `xprt_alloc`, and has the size of a `Raw`.
         let xprt = try_pin_init!(Self {
             spare_buffers <- new_spinlock!(buffers),
             raw: {
-                // SAFETY: The namespace is live.
-                let raw = unsafe { bindings::xprt_alloc(net.as_raw(), size_of::<Raw>(), kept, slots) };
+                let (net, size) = (net.as_raw(), size_of::<Raw>());
+                // SAFETY: The caller's `Net` holds a count of the namespace.
+                let raw = unsafe { bindings::xprt_alloc(net, size, kept, slots) };
                 ptr::NonNull::new(raw).ok_or(ENOMEM)?.as_ptr()
             },
         });
@@ -103,19 +115,20 @@ impl Xprt {
 
     /// Whether the port comes from rpcbind, which a task asks again after `ECONNREFUSED`.
     pub(crate) fn uses_rpcbind(&self) -> bool {
-        // SAFETY: The field is valid. It is a counter, so a stale value does no harm.
+        // SAFETY: We own the memory of the `rpc_xprt`. The field is a counter, so a stale value
+        // does no harm.
         unsafe { (&raw const (*self.raw).stat.bind_count).read_volatile() > 0 }
     }
 
     /// Whether a swap file depends on this transport.
     pub(crate) fn is_swapper(&self) -> bool {
-        // SAFETY: The field is an `atomic_t`.
+        // SAFETY: We own the memory of the `rpc_xprt`, and the field is an `atomic_t`.
         unsafe { atomic_load(&raw mut (*self.raw).swapper.counter, Relaxed) > 0 }
     }
 
     /// Marks the requests that have been sent as belonging to an earlier connection.
     fn next_cookie(&self) {
-        // SAFETY: The lock and the field are valid.
+        // SAFETY: We own the memory of the `rpc_xprt`, and take the lock that guards the field.
         unsafe {
             let _guard = lock(&raw mut (*self.raw).transport_lock);
             (*self.raw).connect_cookie = (*self.raw).connect_cookie.wrapping_add(1);
@@ -126,14 +139,15 @@ impl Xprt {
     /// so it either sees the new one or is woken here.
     fn end_connecting(&self, status: Error) {
         smp_mb(Full);
-        // SAFETY: The `rpc_xprt` is valid.
+        // SAFETY: We own the memory of the `rpc_xprt`, and this takes its locks itself.
         unsafe { bindings::xprt_wake_pending_tasks(self.raw, status.to_errno()) };
     }
 
     /// Reports that an attempt to connect has succeeded.
     pub(crate) fn connected(&self) {
         self.next_cookie();
-        // SAFETY: The fields are valid, and only the one attempt under way writes them.
+        // SAFETY: We own the memory of the `rpc_xprt`, and only the one attempt under way writes
+        // them.
         unsafe {
             let stat = &raw mut (*self.raw).stat;
             (*stat).connect_count += 1;
@@ -142,7 +156,7 @@ impl Xprt {
         }
         // A task takes this lock after it has sent its call, so none can be woken here that already
         // waits for a reply, and would send its call again.
-        // SAFETY: The lock is valid.
+        // SAFETY: We own the memory of the `rpc_xprt`.
         let _guard = unsafe { lock(&raw mut (*self.raw).transport_lock) };
         self.state().set(bindings::XPRT_CONNECTED);
         self.end_connecting(EAGAIN);
@@ -157,52 +171,46 @@ impl Xprt {
     /// Reports that the connection is gone. The tasks will encode and send their calls again.
     pub(crate) fn disconnected(&self) {
         self.next_cookie();
-        // SAFETY: The `rpc_xprt` is valid.
+        // SAFETY: We own the memory of the `rpc_xprt`, and this takes its locks itself.
         unsafe { bindings::xprt_disconnect_done(self.raw) };
     }
 
     /// Stops all sending until [`Xprt::unblock`] or [`Xprt::disconnected`].
     ///
-    /// Returns the error that `send` must then return.
+    /// Returns the error that `send_request` must then return.
     pub(crate) fn block(&self) -> Error {
-        // SAFETY: The lock is valid. It orders this against `xprt_disconnect_done`.
+        // SAFETY: We own the memory of the `rpc_xprt`. The lock orders this against
+        // `xprt_disconnect_done`.
         let _guard = unsafe { lock(&raw mut (*self.raw).transport_lock) };
         if !self.state().test(bindings::XPRT_CONNECTED) {
             return ENOTCONN;
         }
-        // SAFETY: The `rpc_xprt` is valid.
+        // SAFETY: We own the memory of the `rpc_xprt`, and this only sets a flag.
         unsafe { bindings::xprt_wait_for_buffer_space(self.raw) };
         EAGAIN
     }
 
     pub(crate) fn unblock(&self) {
-        // SAFETY: The `rpc_xprt` is valid.
+        // SAFETY: We own the memory of the `rpc_xprt`, and this takes its locks itself.
         unsafe { bindings::xprt_write_space(self.raw) };
     }
 
     /// Shows the number of credits as sysfs's congestion window, which has no other use here.
     pub(crate) fn show_window(&self, credits: usize) {
-        // SAFETY: The field is valid, and is only read for display.
+        // SAFETY: We own the memory of the `rpc_xprt`. The field is only read for display.
         unsafe { (&raw mut (*self.raw).cwnd).write_volatile(credits << bindings::RPC_CWNDSHIFT) };
     }
 
     /// Finds the request that waits for the reply with this XID. A miss counts as a bad XID.
-    pub(crate) fn find(&self, xid: u32) -> Option<Awaiting<'_>> {
-        // SAFETY: A request that is found under the lock can be pinned, which keeps it as it is.
-        unsafe {
-            let _guard = lock(&raw mut (*self.raw).queue_lock);
-            let request = bindings::xprt_lookup_rqst(self.raw, xid.to_be());
-            if request.is_null() {
-                return None;
-            }
-            bindings::xprt_pin_rqst(request);
-            Some(Awaiting::new(self, request))
-        }
+    ///
+    /// While the result exists, the request is not found a second time.
+    pub(crate) fn lookup(&self, xid: u32) -> Option<AwaitingReply<'_>> {
+        AwaitingReply::lookup(self, xid)
     }
 
     /// Counts a reply to no call that was sent.
     pub(crate) fn count_bad_xid(&self) {
-        // SAFETY: The lock and the field that it guards are valid.
+        // SAFETY: We own the memory of the `rpc_xprt`, and take the lock that guards the field.
         unsafe {
             let _guard = lock(&raw mut (*self.raw).queue_lock);
             (*self.raw).stat.bad_xids += 1;
@@ -211,17 +219,16 @@ impl Xprt {
 
     /// Writes the ten numbers that begin every connected transport's line in `mountstats`.
     pub(crate) fn write_statistics(&self, output: &Output<'_>) {
-        // SAFETY: The fields are valid. They are counters, so a stale value does no harm.
+        // SAFETY: We own the memory of the `rpc_xprt`. The fields are counters, so a stale value
+        // does no harm.
         let (stat, idle) = unsafe {
             let last_used = (&raw const (*self.raw).last_used).read_volatile();
             let idle = bindings::rpcrdma_jiffies().wrapping_sub(last_used);
             ((&raw const (*self.raw).stat).read_volatile(), idle)
         };
         let idle = idle * usize::from(self.state().test(bindings::XPRT_CONNECTED));
-        let (connecting, idle) = (
-            stat.connect_time / bindings::RPCRDMA_HZ,
-            idle / bindings::RPCRDMA_HZ,
-        );
+        let connecting = stat.connect_time / bindings::RPCRDMA_HZ;
+        let idle = idle / bindings::RPCRDMA_HZ;
         write!(
             output,
             "0 {} {} {connecting} {idle} ",

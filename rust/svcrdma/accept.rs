@@ -3,204 +3,232 @@
 //! The steps from a client's request to a connection that is up.
 
 use super::{
-    callback,
+    callbacks,
     connection::{
-        self,
         Connection,
-        Session, //
+        ServerState, //
     },
-    listener::Listener,
-    newcomer::{
-        self,
-        Newcomer, //
-    },
+    listener_shared::ListenerShared,
     settings,
-    summons::Summons, //
+    unvalidated::{
+        self,
+        Unvalidated, //
+    },
+    watchdog, //
 };
 use crate::{
     endpoint::{
-        report::{
-            LastError,
-            OnDevice,
-            Traffic, //
-        },
+        registry::Registry,
+        status::OnDevice,
+        Action,
+        Capability,
+        Cause,
         Endpoint,
         Liveness,
-        Progress,
+        LocalEnd,
         Reason,
         SEND_DEPTH, //
     },
     ib::{
-        Capacity,
+        ConnectRequest,
+        QpCapacity,
         ReadDepths,
-        Request,
         RECEIVE_BATCH, //
     },
     os::{
         self,
-        trace,
-        Tally, //
+        trace, //
     },
     proto::{
         credits::Grant,
-        offer::Offer, //
+        private_data::ConnectPrivate,
+        Millis, //
     },
     sunrpc::SvcXprt, //
 };
 use kernel::sync::{
-    atomic::AtomicFlag,
     Arc,
-    SetOnce, //
+    ArcBorrow, //
 };
 
 /// Receives beyond the grant: for callback replies, and for clients that overrun it a little.
-const SLACK: usize = callback::CREDITS + 8;
+const SLACK: usize = callbacks::CREDITS + 8;
 
 /// The pages in one work request of a Read or Write. More would double each send queue entry.
 const SGES: usize = 16;
 
-/// The first two have the time by which they must be over.
+/// What a client's request says of it.
+#[derive(Clone, Copy)]
+pub(super) struct Requested {
+    private_data: Option<ConnectPrivate>,
+    /// How many of our RDMA Reads it can serve at once.
+    read_depth: u8,
+}
+
 pub(super) enum Phase {
-    /// Waiting for a server thread, with what the client offered and its depth for our Reads.
-    Queued(u64, Option<Offer>, u8),
-    Accepting(u64, Newcomer),
-    Up(Liveness, Newcomer),
+    /// Waiting for an nfsd thread.
+    Queued {
+        deadline: Millis,
+        requested: Requested,
+    },
+    /// Waiting for the end of the handshake.
+    Accepting {
+        deadline: Millis,
+        unvalidated: Unvalidated,
+    },
+    Up {
+        liveness: Liveness,
+        unvalidated: Unvalidated,
+    },
 }
 
-fn deadline() -> u64 {
-    os::now() + settings::STALL_TIMEOUT.get() as u64
+fn deadline() -> Millis {
+    os::now() + settings::STALL_TIMEOUT.millis()
 }
 
-/// Makes the endpoint for a request. It takes little memory until a server thread accepts it.
+/// Makes the endpoint for a request. It takes little memory until an nfsd thread accepts it.
 pub(super) fn adopt(
-    listener: &Listener,
+    registry: &Arc<Registry>,
+    listener: &Arc<ListenerShared>,
     id: u64,
-    request: Request<'_>,
+    request: ConnectRequest<'_>,
 ) -> Result<Arc<Endpoint<Connection>>, Reason> {
     if request.read_depth == 0 {
-        return Err(Reason::NO_READS);
+        return Err(Reason::GaveUp(Cause::NoReadDepth));
     }
-    let (port, local) = (request.port, request.local);
-    let failed = Reason::verb("taking the request");
-    let connection = Connection {
-        id,
-        local,
-        peer: request.peer,
-        door: listener.door.clone(),
-        xprt: SetOnce::new(),
-        summons: Summons::new(),
-        traffic: Traffic::default(),
-        regions: Tally::default(),
-        last_error: LastError::new().map_err(&failed)?,
-        is_newcomer: AtomicFlag::new(false),
+    let failed = Action::TakeRequest.failed();
+    let local = LocalEnd {
+        port: request.port,
+        address: request.local,
     };
-    let phase = Phase::Queued(
-        deadline(),
-        Offer::find(request.private_data),
-        request.read_depth,
-    );
-    let endpoint = Endpoint::new(listener.hub.clone(), connection, phase).map_err(&failed)?;
-    endpoint.keep_id(request.adopt(endpoint.clone()).map_err(&failed)?);
-    endpoint.set_place(port, local);
-    match listener.hub.join(endpoint.clone()) {
-        Ok(()) => endpoint.wake(),
-        Err(error) => endpoint.end(failed(error)),
+    let connection =
+        Connection::new(id, request.local, request.peer, listener.clone()).map_err(&failed)?;
+    let requested = Requested {
+        private_data: ConnectPrivate::find(request.private_data),
+        read_depth: request.read_depth,
+    };
+    let phase = Phase::Queued {
+        deadline: deadline(),
+        requested,
+    };
+    let endpoint = Endpoint::new(registry.clone(), connection, phase).map_err(&failed)?;
+    endpoint.set_cm_id(request.adopt(endpoint.clone()).map_err(&failed)?);
+    endpoint.set_local(local);
+    match registry.add(endpoint.clone()) {
+        Ok(()) => endpoint.as_arc_borrow().wake(),
+        Err(error) => endpoint.as_arc_borrow().end(failed(error)),
     }
     Ok(endpoint)
 }
 
-pub(super) fn attach(endpoint: &Arc<Endpoint<Connection>>, xprt: Arc<SvcXprt>) {
-    endpoint.side.xprt.populate(xprt.clone());
+/// Gives a connection the transport that an nfsd thread has made for it.
+pub(super) fn attach(endpoint: ArcBorrow<'_, Endpoint<Connection>>, xprt: Arc<SvcXprt>) {
+    endpoint.connection.xprt.populate(xprt.clone());
     // An endpoint that has ended may have looked for its transport already.
     match endpoint.reason() {
         Some(_) => {
-            newcomer::stop_counting(&endpoint.side);
+            unvalidated::stop_counting(&endpoint.connection);
             xprt.close();
         }
         None => endpoint.wake(),
     }
 }
 
-pub(super) fn advance(
-    endpoint: &Arc<Endpoint<Connection>>,
+/// Takes the owner's next step, and returns the time until another is due.
+pub(super) fn step(
+    endpoint: ArcBorrow<'_, Endpoint<Connection>>,
     phase: &mut Phase,
-    now: u64,
-) -> Result<Option<u64>, Reason> {
-    if let (Phase::Queued(_, theirs, read_depth), Some(xprt)) =
-        (&*phase, endpoint.side.xprt.as_ref())
-    {
-        accept(endpoint, xprt.clone(), *theirs, *read_depth)?;
-        *phase = Phase::Accepting(deadline(), Newcomer::new(now));
+    now: Millis,
+) -> Result<Option<Millis>, Reason> {
+    let connection = &endpoint.connection;
+    if let (Phase::Queued { requested, .. }, Some(xprt)) = (&*phase, connection.xprt.as_ref()) {
+        accept(endpoint, xprt.clone(), *requested)?;
+        *phase = Phase::Accepting {
+            deadline: deadline(),
+            unvalidated: Unvalidated::new(now),
+        };
     }
-    if let (Phase::Accepting(_, newcomer), Progress::Established(_)) =
-        (&*phase, endpoint.progress())
-    {
-        *phase = Phase::Up(Liveness::new(), *newcomer);
+    if let (&Phase::Accepting { unvalidated, .. }, true) = (&*phase, endpoint.is_established()) {
+        *phase = Phase::Up {
+            liveness: Liveness::new(),
+            unvalidated,
+        };
     }
-    let is_up = matches!(phase, Phase::Up(..));
-    let (next, newcomer) = match phase {
-        Phase::Up(liveness, newcomer) => (connection::watch(endpoint, liveness, now), newcomer),
-        Phase::Accepting(deadline, newcomer) if now < *deadline => {
-            (Some(*deadline - now), newcomer)
+    match phase {
+        Phase::Queued { deadline, .. } if now < *deadline => Ok(Some(*deadline - now)),
+        Phase::Queued { .. } => Err(Reason::GaveUp(Cause::NotAccepted)),
+        Phase::Accepting {
+            deadline,
+            unvalidated,
+        } if now < *deadline => Ok(unvalidated
+            .check(connection, false, now)
+            .or(Some(*deadline - now))),
+        Phase::Accepting { .. } => Err(Reason::NoAnswer),
+        Phase::Up {
+            liveness,
+            unvalidated,
+        } => {
+            let next = endpoint.locked_then_post(|open| watchdog::check(open, liveness, now));
+            Ok(unvalidated.check(connection, true, now).or(next))
         }
-        Phase::Accepting(..) => return Err(Reason::NoAnswer),
-        Phase::Queued(deadline, ..) if now < *deadline => return Ok(Some(*deadline - now)),
-        Phase::Queued(..) => return Err(Reason::GaveUp("no nfsd thread came to accept it")),
-    };
-    Ok(newcomer.watch(&endpoint.side, is_up, now).or(next))
+    }
 }
 
+/// Makes the queue pair, posts its Receives, and answers the client's request.
 fn accept(
-    endpoint: &Arc<Endpoint<Connection>>,
+    endpoint: ArcBorrow<'_, Endpoint<Connection>>,
     xprt: Arc<SvcXprt>,
-    theirs: Option<Offer>,
-    read_depth: u8,
+    requested: Requested,
 ) -> Result<(), Reason> {
+    let connection = &endpoint.connection;
     let id = endpoint.cm_id()?;
-    let limits = id.limits().map_err(Reason::connecting)?;
-    let (size, credits) = (settings::INLINE.get(), settings::CREDITS.get());
-    let (has_frwr, uses_regions) = (limits.region_pages > 0, id.transfers_use_regions());
-    if !has_frwr && uses_regions {
-        return Err(Reason::NO_FRWR);
+    let limits = id.device().map_err(Action::Accept.failed())?.limits;
+    let has_frwr = limits.region_pages > 0;
+    let rw_uses_regions = id.rw_uses_regions();
+    if !has_frwr && rw_uses_regions {
+        return Err(Reason::DeviceLacks(Capability::Frwr));
     }
-    let ours = Offer::new(size, size, has_frwr);
-    let wanted = Capacity {
+    let size = settings::INLINE.get();
+    let credits = settings::CREDITS.get();
+    let ours = ConnectPrivate::new(size, size, has_frwr);
+    let wanted = QpCapacity {
         send_depth: SEND_DEPTH,
         receive_depth: credits + SLACK + RECEIVE_BATCH,
         send_size: ours.send,
         receive_size: ours.receive,
         sges: SGES,
-        transfer_regions: settings::READ_REGIONS.get(),
+        rw_regions: settings::READ_REGIONS.get(),
     };
-    let capacity = wanted.within(&limits).ok_or(Reason::SHALLOW)?;
+    let capacity = wanted
+        .within(&limits)
+        .ok_or(Reason::DeviceLacks(Capability::QueueDepth))?;
     let (credits, slack) = capacity.share_receives(credits, SLACK);
-    let grant = Grant::new(credits, slack);
-    let agreed = ours.agree(theirs);
-    endpoint.side.traffic.connected(&agreed);
-    let session = Session::new(endpoint, xprt, agreed, grant);
-    let session = session.map_err(Reason::verb(Reason::ACCEPTING))?;
-    endpoint.open(id.clone(), &capacity, session)?;
+    let agreed = ours.agree(requested.private_data);
+    connection.traffic.connected(&agreed);
+    let waiter: Arc<Endpoint<Connection>> = endpoint.into();
+    let state = ServerState::new(connection, waiter, xprt, agreed, Grant::new(credits, slack));
+    endpoint.open(
+        id.clone(),
+        &capacity,
+        state.map_err(Action::Accept.failed())?,
+    )?;
 
     id.set_service_type(settings::TOS.get());
     let depths = ReadDepths {
-        issued: read_depth.min(limits.reads_issued),
-        served: 0,
+        initiator_depth: requested.read_depth.min(limits.initiator_depth),
+        responder_resources: 0,
     };
     id.accept(&ours.encode(), depths)
-        .map_err(Reason::verb(Reason::ACCEPTING))?;
-    let Connection {
-        id,
-        peer,
-        door,
-        regions,
-        ..
-    } = &endpoint.side;
-    regions.set(capacity.transfer_regions * usize::from(uses_regions));
-    door.accepted.add(1);
-    let (device, Offer { send, receive, .. }) = (OnDevice(endpoint.place()), agreed);
+        .map_err(Action::Accept.failed())?;
+
+    connection
+        .regions
+        .set(capacity.rw_regions * usize::from(rw_uses_regions));
+    connection.listener.accepted.add(1);
+    let (device, ConnectPrivate { send, receive, .. }) = (OnDevice(endpoint.local()), agreed);
     trace::svcrdma_accept(
-        *id,
-        *peer,
+        connection.id,
+        connection.peer,
         &format_args!("send={send} receive={receive}{device}"),
     );
     Ok(())

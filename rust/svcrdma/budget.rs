@@ -5,27 +5,20 @@
 //! A client, which is an address in a network namespace, gets more only while it holds less than
 //! what is still free. So one client can have half, however many connections it opens, and each
 //! leaves room for the next. Of the clients that must wait, the one that holds least goes first.
-//! Small holdings count as none, or one stuck call would keep its client behind a crowd for ever.
+//! Small holdings count as none, or one stuck call would keep its client behind many others for
+//! ever.
 //!
 //! While most of the budget is free, a connection keeps what it has been given for its next calls,
 //! and so does not take the budget's lock.
 
-use super::{
-    connection::Connection,
-    settings, //
-};
-use crate::{
-    endpoint::Endpoint,
-    os::{
-        fifo::{
-            Fifo,
-            Node, //
-        },
-        memory::{
-            self,
-            GFP_TRY, //
-        }, //
-    }, //
+use super::settings;
+use crate::os::{
+    compat::GFP_TRY,
+    fifo::{
+        Fifo,
+        Node, //
+    },
+    memory, //
 };
 use core::{
     mem,
@@ -47,9 +40,20 @@ use kernel::{
         },
         new_mutex,
         Arc,
+        ArcBorrow,
         Mutex, //
     }, //
 };
+
+/// The bytes that one connection may hold for calls that wait, and as much again for replies, if
+/// the budgets allow.
+pub(super) const CONNECTION_LIMIT: usize = 16 << 20;
+
+/// A connection, as the budget knows it.
+pub(super) trait Waiter: Send + Sync {
+    /// [`Share::take`] has failed, and would now succeed. This runs under the budget's lock.
+    fn on_granted(self: ArcBorrow<'_, Self>);
+}
 
 /// The size of one budget. Calls and replies have one each, since a call gives its memory back only
 /// when its reply has some.
@@ -64,7 +68,7 @@ fn limit() -> usize {
 /// A network namespace's inode number, and an address in it.
 type ClientKey = (u32, IpAddr);
 
-/// A waiting client's place: by its [`Account::burden`], and then by when it was last served.
+/// A waiting client's place: by its [`Account::counted`], and then by when it was last served.
 type Place = (usize, u64);
 
 struct Account {
@@ -73,7 +77,7 @@ struct Account {
     /// Each with the bytes that it waits for.
     waiters: Fifo<(Arc<Claim>, usize)>,
     place: Place,
-    /// The memory for its entry in the ledger's queue, while it has none.
+    /// The memory for its entry in the queue of waiting clients, while it has none.
     entry: Option<RBTreeNodeReservation<Place, ClientKey>>,
 }
 
@@ -89,7 +93,7 @@ impl Account {
     }
 
     /// What it holds, as far as that counts against it.
-    fn burden(&self, limit: usize) -> usize {
+    fn counted(&self, limit: usize) -> usize {
         match self.held < limit / 64 {
             true => 0,
             false => self.held,
@@ -98,34 +102,35 @@ impl Account {
 
     /// Whether it is fair to give it `len` more bytes. A call above half the limit counts as half.
     fn may_have(&self, len: usize, total_held: usize, limit: usize) -> bool {
-        self.burden(limit) + len.min(limit / 2) <= limit.saturating_sub(total_held)
+        self.counted(limit) + len.min(limit / 2) <= limit.saturating_sub(total_held)
     }
 }
 
 /// How the budget reaches a connection that waits.
 struct Claim {
-    endpoint: Arc<Endpoint<Connection>>,
+    waiter: Arc<dyn Waiter>,
     client: ClientKey,
     /// Bytes that have been charged to the client, and that the connection has yet to collect.
     granted: Atomic<usize>,
 }
 
-struct Ledger {
+struct Accounts {
     limit: usize,
     held: usize,
-    accounts: RBTree<ClientKey, Account>,
+    by_client: RBTree<ClientKey, Account>,
     /// The clients that have waiters.
     queue: RBTree<Place, ClientKey>,
     turns: u64,
 }
 
-impl Ledger {
+impl Accounts {
     /// Changes an account, and keeps the total and the queue in step with it.
     fn change(&mut self, client: &ClientKey, change: impl FnOnce(&mut Account)) {
-        let Some(account) = self.accounts.get_mut(client) else {
+        let Some(account) = self.by_client.get_mut(client) else {
             return;
         };
-        let (held, waiters) = (account.held, account.waiters.len());
+        let held = account.held;
+        let waiters = account.waiters.len();
         if let Some(entry) = self.queue.remove_node(&account.place) {
             account.entry = Some(entry.into_reservation());
         }
@@ -135,7 +140,7 @@ impl Ledger {
             self.turns += 1;
             account.place.1 = self.turns;
         }
-        account.place.0 = account.burden(self.limit);
+        account.place.0 = account.counted(self.limit);
         if let Some(entry) = account.entry.take_if(|_| !account.waiters.is_empty()) {
             self.queue.insert(entry.into_node(account.place, *client));
         }
@@ -144,8 +149,8 @@ impl Ledger {
     /// The client whose turn it is, if its first waiter can be served.
     fn next_to_serve(&mut self) -> Option<ClientKey> {
         let client = *self.queue.values().next()?;
-        let account = self.accounts.get_mut(&client)?;
-        let len = account.waiters.iter_mut().next()?.1;
+        let account = self.by_client.get_mut(&client)?;
+        let len = account.waiters.front_mut()?.1;
         account
             .may_have(len, self.held, self.limit)
             .then_some(client)
@@ -157,7 +162,7 @@ impl Ledger {
                 if let Some((claim, len)) = account.waiters.pop_front().as_deref() {
                     account.held += len;
                     claim.granted.store(*len, Release);
-                    claim.endpoint.wake();
+                    claim.waiter.as_arc_borrow().on_granted();
                 }
             });
         }
@@ -168,7 +173,7 @@ impl Ledger {
 pub(super) struct Budget {
     /// Is taken under an endpoint's lock.
     #[pin]
-    ledger: Mutex<Ledger>,
+    accounts: Mutex<Accounts>,
     /// Whether connections must give back at once what they do not use.
     is_tight: AtomicFlag,
 }
@@ -176,10 +181,10 @@ pub(super) struct Budget {
 impl Budget {
     pub(super) fn new() -> Result<Arc<Self>> {
         let budget = pin_init!(Self {
-            ledger <- new_mutex!(Ledger {
+            accounts <- new_mutex!(Accounts {
                 limit: 0,
                 held: 0,
-                accounts: RBTree::new(),
+                by_client: RBTree::new(),
                 queue: RBTree::new(),
                 turns: 0,
             }),
@@ -188,13 +193,13 @@ impl Budget {
         Arc::pin_init(budget, GFP_KERNEL)
     }
 
-    /// Changes the ledger, and then serves whoever can be served.
-    fn update<R>(&self, change: impl FnOnce(&mut Ledger) -> R) -> R {
-        let mut ledger = self.ledger.lock();
-        ledger.limit = limit();
-        let result = change(&mut ledger);
-        ledger.serve_waiters();
-        let is_tight = ledger.held > ledger.limit / 4 || !ledger.queue.is_empty();
+    /// Changes the accounts, and then serves whoever can be served.
+    fn update<R>(&self, change: impl FnOnce(&mut Accounts) -> R) -> R {
+        let mut accounts = self.accounts.lock();
+        accounts.limit = limit();
+        let result = change(&mut accounts);
+        accounts.serve_waiters();
+        let is_tight = accounts.held > accounts.limit / 4 || !accounts.queue.is_empty();
         if is_tight != self.is_tight.load(Relaxed) {
             self.is_tight.store(is_tight, Relaxed);
         }
@@ -202,7 +207,7 @@ impl Budget {
     }
 }
 
-/// One connection's part of a [`Budget`]. It keeps its endpoint alive, so it belongs in the state
+/// One connection's part of a [`Budget`]. It keeps its waiter alive, so it belongs in the state
 /// that the tear-down drops.
 pub(super) struct Share {
     budget: Arc<Budget>,
@@ -214,15 +219,18 @@ pub(super) struct Share {
 }
 
 impl Share {
-    pub(super) fn new(budget: &Arc<Budget>, endpoint: &Arc<Endpoint<Connection>>) -> Result<Self> {
-        let client = (endpoint.side.door.netns, endpoint.side.peer.ip());
+    pub(super) fn new(
+        budget: &Arc<Budget>,
+        client: ClientKey,
+        waiter: Arc<dyn Waiter>,
+    ) -> Result<Self> {
         let claim = Claim {
-            endpoint: endpoint.clone(),
+            waiter,
             client,
             granted: Atomic::new(0),
         };
         let claim = Arc::new(claim, GFP_TRY)?;
-        let accounts = &mut budget.ledger.lock().accounts;
+        let accounts = &mut budget.accounts.lock().by_client;
         if accounts.get(&client).is_none() {
             accounts.try_create_and_insert(client, Account::new()?, GFP_TRY)?;
         }
@@ -251,7 +259,7 @@ impl Share {
         }
     }
 
-    /// Takes `len` bytes into use, or else has the endpoint's owner woken when it can.
+    /// Takes `len` bytes into use, or else has the waiter told when it can.
     pub(super) fn take(&mut self, len: usize) -> bool {
         self.collect();
         if self.spare < len && !self.is_waiting {
@@ -266,11 +274,13 @@ impl Share {
     }
 
     fn ask(&mut self, len: usize) {
-        let (claim, spare) = (&self.claim, mem::take(&mut self.spare));
-        self.budget.update(|ledger| {
-            let limit = ledger.limit;
-            let (total_held, is_first) = (ledger.held - spare, ledger.queue.is_empty());
-            ledger.change(&claim.client, |account| {
+        let claim = &self.claim;
+        let spare = mem::take(&mut self.spare);
+        self.budget.update(|accounts| {
+            let limit = accounts.limit;
+            let total_held = accounts.held - spare;
+            let is_first = accounts.queue.is_empty();
+            accounts.change(&claim.client, |account| {
                 account.held -= spare;
                 if is_first && account.may_have(len, total_held, limit) {
                     account.held += len;
@@ -286,7 +296,8 @@ impl Share {
 
     /// Ends the use of `len` bytes.
     pub(super) fn give(&mut self, len: usize) {
-        (self.used, self.spare) = (self.used - len, self.spare + len);
+        self.used -= len;
+        self.spare += len;
         if self.budget.is_tight.load(Relaxed) {
             self.trim();
         }
@@ -296,8 +307,8 @@ impl Share {
     pub(super) fn trim(&mut self) {
         let spare = mem::take(&mut self.spare);
         if spare > 0 || self.is_waiting {
-            (self.budget).update(|ledger| {
-                ledger.change(&self.claim.client, |account| account.held -= spare)
+            (self.budget).update(|accounts| {
+                accounts.change(&self.claim.client, |account| account.held -= spare)
             });
         }
     }
@@ -306,16 +317,16 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         let client = &self.claim.client;
-        self.budget.update(|ledger| {
+        self.budget.update(|accounts| {
             let mut is_last = false;
-            ledger.change(client, |account| {
+            accounts.change(client, |account| {
                 (account.waiters).retain(|(claim, _)| !Arc::ptr_eq(claim, &self.claim));
                 account.held -= self.used + self.spare + self.claim.granted.load(Relaxed);
                 account.connections -= 1;
                 is_last = account.connections == 0;
             });
             if is_last {
-                ledger.accounts.remove(client);
+                accounts.by_client.remove(client);
             }
         });
     }
@@ -324,16 +335,44 @@ impl Drop for Share {
 #[kunit_tests(rpcrdma_budget)]
 mod tests {
     use super::*;
+    use crate::os::Stat;
+
+    #[test]
+    fn what_one_client_gives_back_goes_to_the_one_that_waits() -> Result {
+        #[derive(Default)]
+        struct Wakes(Stat);
+
+        impl Waiter for Wakes {
+            fn on_granted(self: ArcBorrow<'_, Self>) {
+                self.0.add(1);
+            }
+        }
+
+        let budget = Budget::new()?;
+        let wakes = Arc::new(Wakes::default(), GFP_KERNEL)?;
+        let half = limit() / 2;
+        let share = |host| Share::new(&budget, (0, [192, 0, 2, host].into()), wakes.clone());
+        let mut first = share(1)?;
+        let mut second = share(2)?;
+        let mut third = share(3)?;
+        assert!(first.take(half) && second.take(half));
+        assert!(!third.take(half));
+        assert_eq!(wakes.0.get(), 0);
+        first.give(half);
+        assert_eq!(wakes.0.get(), 1);
+        assert!(third.take(half));
+        Ok(())
+    }
 
     #[test]
     fn one_stuck_call_does_not_put_a_client_behind_a_crowd() -> Result {
         let (mut account, limit) = (Account::new()?, 512 << 20);
         account.held = 1 << 20;
-        assert_eq!(account.burden(limit), 0);
+        assert_eq!(account.counted(limit), 0);
         assert!(account.may_have(1 << 20, 511 << 20, limit));
         assert!(!account.may_have(1 << 20, 512 << 20, limit));
         account.held = 8 << 20;
-        assert_eq!(account.burden(limit), 8 << 20);
+        assert_eq!(account.counted(limit), 8 << 20);
         assert!(!account.may_have(1 << 20, 504 << 20, limit));
         Ok(())
     }

@@ -5,37 +5,40 @@
 use super::{
     accept,
     connection::Connection,
-    door::{
-        Door,
-        Mishap, //
+    listener_shared::{
+        ListenerError,
+        ListenerShared, //
     },
-    newcomer,
     service::Services,
-    settings, //
+    settings,
+    unvalidated, //
 };
 use crate::{
     endpoint::{
-        hub::{
-            Hub,
-            Member, //
+        registry::{
+            Member,
+            Registry, //
         },
-        report::{
+        status::{
             Identity,
             OnDevice, //
         },
+        Action,
+        Cause,
         Endpoint,
+        LocalEnd,
         Reason, //
     },
     ib::{
         CmEvent,
         CmHandler,
         CmId,
+        ConnectRequest,
         DeviceEvent,
         DeviceKey,
         ListenHandler,
-        Listening,
-        Port,
-        Request, //
+        ListenId,
+        Port, //
     },
     os::{
         fifo::{
@@ -52,8 +55,9 @@ use crate::{
         },
         Errno, //
     },
+    proto::Millis,
     sunrpc::{
-        server::Purpose,
+        server::ListenArgs,
         SvcXprt, //
     }, //
 };
@@ -64,13 +68,14 @@ use kernel::{
         new_mutex,
         new_spinlock,
         Arc,
+        ArcBorrow,
         Mutex,
         SpinLock, //
     }, //
 };
 
-/// How often, in milliseconds, a listener that has lost its device tries to find one.
-const RETRY_INTERVAL: u64 = 250;
+/// How often a listener that has lost its device tries to find one.
+const RETRY_INTERVAL: Millis = 250;
 
 /// The requests that wait, newest first.
 type Pending = Fifo<Option<Arc<Endpoint<Connection>>>>;
@@ -90,7 +95,7 @@ struct Status {
 pub(super) struct Listener {
     /// Dropping the id waits for its handlers, so they never take this lock.
     #[pin]
-    id: Mutex<Option<Listening>>,
+    id: Mutex<Option<ListenId>>,
     #[pin]
     status: SpinLock<Status>,
     #[pin]
@@ -100,23 +105,24 @@ pub(super) struct Listener {
     xprt: Arc<SvcXprt>,
     net: Net,
     status_id: u64,
-    pub(super) door: Arc<Door>,
-    pub(super) hub: Arc<Hub>,
+    shared: Arc<ListenerShared>,
+    registry: Arc<Registry>,
 }
 
 impl Listener {
     pub(super) fn start(
         xprt: Arc<SvcXprt>,
-        purpose: Purpose,
+        args: ListenArgs,
         services: Arc<Services>,
     ) -> Result<(Arc<Self>, SocketAddr)> {
-        let Purpose {
+        let ListenArgs {
             net,
             address,
             max_call,
-        } = purpose;
-        let hub = Hub::get()?;
-        let (queue, door) = (hub.queue.clone(), Door::new(max_call, &net, &services)?);
+        } = args;
+        let registry = Registry::get()?;
+        let queue = registry.owners.clone();
+        let shared = ListenerShared::new(max_call, &net, &services)?;
         let netns = net.inode();
         let status = Status {
             address,
@@ -132,25 +138,36 @@ impl Listener {
             work <- Work::new(this, queue),
             xprt,
             net,
-            status_id: hub.new_id(),
-            door,
-            hub,
+            status_id: registry.new_id(),
+            shared,
+            registry,
         });
         let listener =
             Arc::pin_init(listener, GFP_KERNEL).inspect_err(|_| services.leave(netns))?;
-        let listening = listener.listen(&mut listener.id.lock());
-        let started =
-            listening.and_then(|address| listener.hub.join(listener.clone()).map(|()| address));
+        let started = listener.as_arc_borrow().start_listening();
+        listener.as_arc_borrow().log_start(address, started);
+        let address = started.inspect_err(|_| listener.as_arc_borrow().stop())?;
+        Ok((listener, address))
+    }
+
+    fn start_listening(self: ArcBorrow<'_, Self>) -> Result<SocketAddr> {
+        let address = self.listen(&mut self.id.lock())?;
+        self.registry.add(Arc::from(self))?;
+        Ok(address)
+    }
+
+    fn log_start(self: ArcBorrow<'_, Self>, address: SocketAddr, started: Result<SocketAddr>) {
         match started {
-            Ok(_) if listener.hub.has_devices() => {}
+            Ok(_) if self.registry.has_devices() => {}
             Ok(address) => log!(
                 pr_warn,
                 "listener {address} has no RDMA device yet, so no client can reach it"
             ),
             // A kernel without IPv6 is asked for an IPv6 listener all the same.
             Err(EAFNOSUPPORT) => {}
-            // `rdma_cm` also says this if the port is taken, and either user has the wildcard address.
-            Err(EADDRNOTAVAIL) if listener.bind_any_port(address).is_ok() => {
+            // `rdma_cm` also says this if the port is taken, and either user has the wildcard
+            // address.
+            Err(EADDRNOTAVAIL) if self.bind_any_port(address).is_ok() => {
                 log!(
                     pr_err,
                     "listener {address} cannot start: {}",
@@ -163,85 +180,91 @@ impl Listener {
             ),
             Err(error) => log!(pr_err, "listener {address} cannot start: {}", Errno(error)),
         }
-        Ok((listener.clone(), started.inspect_err(|_| listener.stop())?))
     }
 
-    fn listen(self: &Arc<Self>, id: &mut Option<Listening>) -> Result<SocketAddr> {
+    fn listen(self: ArcBorrow<'_, Self>, id: &mut Option<ListenId>) -> Result<SocketAddr> {
         let address = self.status.lock().address;
-        let listening = Listening::new(&self.net, address, settings::PENDING.get(), self.clone())?;
-        let (address, port) = (listening.address()?, listening.port());
+        let listening =
+            ListenId::new(&self.net, address, settings::PENDING.get(), Arc::from(self))?;
+        let address = listening.address()?;
+        let port = listening.port();
         *id = Some(listening);
         let mut status = self.status.lock();
-        (status.address, status.port, status.is_listening) = (address, port, true);
+        status.address = address;
+        status.port = port;
+        status.is_listening = true;
         Ok(address)
     }
 
     /// Frees the address, and rejects the requests that wait.
-    pub(super) fn stop(self: &Arc<Self>) {
-        self.hub.leave(&**self);
+    pub(super) fn stop(self: ArcBorrow<'_, Self>) {
+        self.registry.remove(&*self);
         self.status.lock().is_stopped = true;
         *self.id.lock() = None;
         let mut pending = self.pending.lock();
         while let Some(endpoint) = pending.pop_front().and_then(|mut node| node.take()) {
-            endpoint.end(Reason::Closed);
+            endpoint.as_arc_borrow().end(Reason::Closed);
         }
         self.xprt.set_ready(false);
         drop(pending);
-        self.door.services.leave(self.door.netns);
+        self.shared.services.leave(self.shared.netns);
         // This ends any wait for a retry.
-        Self::kick(self);
+        self.schedule();
     }
 
-    /// Sends for a server thread if a request can be accepted. Returns whether any must wait.
-    fn offer(&self, pending: &Pending) -> bool {
-        let has_room = self.door.service.has_room();
+    /// Asks for an nfsd thread if a request can be accepted. Returns whether any must wait.
+    fn wake_nfsd(&self, pending: &Pending) -> bool {
+        let has_room = self.shared.service.has_room();
         self.xprt.set_ready(has_room && !pending.is_empty());
         !has_room && !pending.is_empty()
     }
 
     /// Takes the newest request. Of a long queue, the oldest are about to be given up by their
     /// clients, and accepting those first would waste the work on them all.
-    pub(super) fn next_pending(self: &Arc<Self>) -> Option<Arc<Endpoint<Connection>>> {
-        let (mut pending, mut next) = (self.pending.lock(), None);
-        while next.is_none() && !pending.is_empty() && self.door.service.has_room() {
+    pub(super) fn next_pending(self: ArcBorrow<'_, Self>) -> Option<Arc<Endpoint<Connection>>> {
+        let mut pending = self.pending.lock();
+        let mut next = None;
+        while next.is_none() && !pending.is_empty() && self.shared.service.has_room() {
             next = pending.pop_front().and_then(|mut node| node.take());
             next = next.filter(|endpoint| !endpoint.has_ended());
         }
         if let Some(endpoint) = &next {
-            newcomer::start_counting(&endpoint.side);
+            unvalidated::start_counting(&endpoint.connection);
         }
-        if self.offer(&pending) {
-            Self::kick(self);
+        if self.wake_nfsd(&pending) {
+            self.schedule();
         }
         next
     }
 
-    fn enqueue(self: &Arc<Self>, id: u64, request: Request<'_>) -> Result<(), Reason> {
+    fn enqueue(
+        self: ArcBorrow<'_, Self>,
+        id: u64,
+        request: ConnectRequest<'_>,
+    ) -> Result<(), Reason> {
         let mut pending = self.pending.lock();
         // Requests that have been withdrawn do not count.
         pending.retain(|node| node.as_ref().is_some_and(|endpoint| !endpoint.has_ended()));
         if pending.len() >= settings::PENDING.get() {
-            return Err(Reason::GaveUp(
-                "too many connections are waiting for an nfsd thread",
-            ));
+            return Err(Reason::GaveUp(Cause::BacklogFull));
         }
-        let mut node = Node::new(None).map_err(Reason::verb("queueing the request"))?;
-        *node = Some(accept::adopt(self, id, request)?);
+        let mut node = Node::new(None).map_err(Action::QueueRequest.failed())?;
+        *node = Some(accept::adopt(&self.registry, &self.shared, id, request)?);
         pending.push_front(node);
-        if self.offer(&pending) {
-            Self::kick(self);
+        if self.wake_nfsd(&pending) {
+            self.schedule();
         }
         Ok(())
     }
 
-    fn bind_any_port(self: &Arc<Self>, mut address: SocketAddr) -> Result<CmId> {
+    fn bind_any_port(self: ArcBorrow<'_, Self>, mut address: SocketAddr) -> Result<CmId> {
         address.set_port(0);
-        let id = CmId::new(&self.net, self.clone())?;
+        let id = CmId::new(&self.net, Arc::from(self))?;
         id.bind(address).map(|()| id)
     }
 
     /// Whether the address that we are bound to is no longer on our port.
-    fn has_moved(self: &Arc<Self>, address: SocketAddr, ours: Port) -> bool {
+    fn has_moved(self: ArcBorrow<'_, Self>, address: SocketAddr, ours: Port) -> bool {
         match self.bind_any_port(address).and_then(|id| id.port()) {
             Ok(port) => (port.device, port.number) != (ours.device, ours.number),
             Err(error) => error != ENOMEM,
@@ -254,27 +277,29 @@ impl Worker for Listener {
         &self.work
     }
 
-    fn run(this: &Arc<Self>) -> Option<u64> {
-        let retry = Self::keep_listening(this);
-        let is_holding_back = this.offer(&this.pending.lock());
-        is_holding_back.then_some(newcomer::TICK).or(retry)
+    fn run(self: ArcBorrow<'_, Self>) -> Option<Millis> {
+        let retry = self.keep_listening();
+        let is_holding_back = self.wake_nfsd(&self.pending.lock());
+        is_holding_back.then_some(unvalidated::TICK).or(retry)
     }
 }
 
 impl Listener {
-    /// Lets go of an id that is of no more use, and tries for a new one. Returns the milliseconds
+    /// Lets go of an id that is of no more use, and tries for a new one. Returns the time
     /// until the next try, if one is needed.
-    fn keep_listening(this: &Arc<Self>) -> Option<u64> {
-        let mut id = this.id.lock();
-        let mut status = this.status.lock();
+    fn keep_listening(self: ArcBorrow<'_, Self>) -> Option<Millis> {
+        let mut id = self.id.lock();
+        let mut status = self.status.lock();
         if status.is_stopped {
             return None;
         }
-        let (address, port, loss) = (status.address, status.port, status.loss.take());
+        let address = status.address;
+        let port = status.port;
+        let loss = status.loss.take();
         drop(status);
 
         let moved = || {
-            port.filter(|port| this.has_moved(address, *port))
+            port.filter(|port| self.has_moved(address, *port))
                 .map(|_| Reason::AddressChanged)
         };
         if let Some((reason, old)) = loss
@@ -283,17 +308,19 @@ impl Listener {
         {
             // The old id has the address until it is gone.
             drop(old);
-            let mut status = this.status.lock();
-            (status.port, status.is_listening, status.loss) = (None, false, None);
+            let mut status = self.status.lock();
+            status.port = None;
+            status.is_listening = false;
+            status.loss = None;
             drop(status);
-            this.door.last_error.set(Mishap(None, reason));
+            self.shared.last_error.set(ListenerError(None, reason));
             log!(
                 pr_warn,
                 "listener {address} is waiting for an RDMA device: {reason}"
             );
         }
         if id.is_none() {
-            if this.listen(&mut id).is_err() {
+            if self.listen(&mut id).is_err() {
                 return Some(RETRY_INTERVAL);
             }
             log!(pr_info, "listener {address} is listening again");
@@ -303,52 +330,54 @@ impl Listener {
 }
 
 impl CmHandler for Listener {
-    fn cm_event(this: &Arc<Self>, event: CmEvent<'_>) {
-        this.status.lock().loss = Some(match event {
+    fn on_cm_event(self: ArcBorrow<'_, Self>, event: CmEvent<'_>) {
+        self.status.lock().loss = Some(match event {
             CmEvent::DeviceRemoved => Reason::DeviceRemoved,
             CmEvent::AddressChanged => Reason::AddressChanged,
             _ => return,
         });
-        Self::kick(this);
+        self.schedule();
     }
 }
 
 impl ListenHandler for Listener {
-    fn requested(this: &Arc<Self>, request: Request<'_>) {
-        let (peer, place) = (request.peer, (request.port, request.local));
-        let id = this.hub.new_id();
+    fn on_request(self: ArcBorrow<'_, Self>, request: ConnectRequest<'_>) {
+        let peer = request.peer;
+        let local = LocalEnd {
+            port: request.port,
+            address: request.local,
+        };
+        let id = self.registry.new_id();
         trace::svcrdma_request(
             id,
             peer,
-            &format_args!("to {}{}", place.1, OnDevice(Some(place))),
+            &format_args!("to {}{}", local.address, OnDevice(Some(local))),
         );
-        if let Err(reason) = this.enqueue(id, request) {
-            this.door.client_gone(id, peer, Some(place), false, reason);
+        if let Err(reason) = self.enqueue(id, request) {
+            self.shared
+                .client_gone(id, peer, Some(local), false, reason);
         }
     }
 }
 
 impl Member for Listener {
-    fn device_event(self: Arc<Self>, _: DeviceKey, event: DeviceEvent) {
-        if matches!(
-            event,
-            DeviceEvent::Added | DeviceEvent::PortUp(_) | DeviceEvent::Readdressed
-        ) {
-            Self::kick(&self);
+    fn on_device_event(self: ArcBorrow<'_, Self>, _: DeviceKey, event: DeviceEvent) {
+        if event.may_add_path() {
+            self.schedule();
         }
     }
 
     fn netns(&self) -> u32 {
-        self.door.netns
+        self.shared.netns
     }
 
-    fn report(&self, output: &Output<'_>) {
+    fn write_status(&self, output: &Output<'_>) {
         let status = self.status.lock();
         let identity = Identity {
             id: self.status_id,
-            netns: self.door.netns,
+            netns: self.shared.netns,
             role: "listener",
-            state: if status.is_listening && self.hub.has_devices() {
+            state: if status.is_listening && self.registry.has_devices() {
                 "listening"
             } else {
                 "waiting"
@@ -359,6 +388,6 @@ impl Member for Listener {
         };
         drop(status);
         identity.write(output);
-        self.door.write(output);
+        self.shared.write(output);
     }
 }

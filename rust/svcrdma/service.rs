@@ -4,6 +4,7 @@
 
 use super::budget::Budget;
 use crate::os::{
+    global::Global,
     net::Net,
     sysctl::{
         Counter,
@@ -26,7 +27,9 @@ use kernel::{
 
 /// sunrpc closes a connection whenever more than 64 have yet to make a valid call
 /// (`svc_check_conn_limits`). This leaves some of those to TCP.
-const MOST_NEWCOMERS: usize = 48;
+const MAX_UNVALIDATED: usize = 48;
+
+pub(super) static SERVICES: Global<Services> = Global::new();
 
 /// What the files in `/proc/sys/sunrpc/svc_rdma` count, in the order of their names.
 #[derive(Clone, Copy)]
@@ -45,7 +48,7 @@ pub(super) struct Service {
     /// The host's service, whose counters are the machine's totals.
     host: Option<Arc<Service>>,
     /// Accepted connections that are expected to make their first valid call.
-    newcomers: Atomic<usize>,
+    unvalidated: Atomic<usize>,
 }
 
 impl Service {
@@ -58,7 +61,7 @@ impl Service {
                 Counter::new()?,
             ],
             host,
-            newcomers: Atomic::new(0),
+            unvalidated: Atomic::new(0),
         };
         Ok(Arc::new(service, GFP_KERNEL)?)
     }
@@ -72,11 +75,11 @@ impl Service {
 
     /// Whether another connection can be accepted without sunrpc closing one for it.
     pub(super) fn has_room(&self) -> bool {
-        self.newcomers.load(Relaxed) < MOST_NEWCOMERS
+        self.unvalidated.load(Relaxed) < MAX_UNVALIDATED
     }
 
-    pub(super) fn add_newcomers(&self, count: isize) {
-        self.newcomers.add(count as usize, Relaxed);
+    pub(super) fn add_unvalidated(&self, count: isize) {
+        self.unvalidated.add(count as usize, Relaxed);
     }
 }
 

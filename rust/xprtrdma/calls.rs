@@ -5,34 +5,35 @@
 use super::staging::Staging;
 use crate::{
     frwr::{
-        Exposure,
-        Pool, //
+        CallRegions,
+        RegionPool, //
     },
     ib::Buffer,
     os::{
+        compat::GFP_TRY,
         fifo::{
             Fifo,
             Node, //
-        },
-        memory::GFP_TRY, //
+        }, //
     },
     proto::{
-        call::Placed,
-        chunk::Flaw, //
+        call_plan::ReplyLocation,
+        error::ProtoError,
+        Millis, //
     }, //
 };
 use core::mem;
 use kernel::prelude::*;
 
 /// This bounds the time of [`Calls::any`], which a faulty server can cause with each message.
-const MOST_BUCKETS: usize = 1024;
+const MAX_BUCKETS: usize = 1024;
 
 /// A reply that has been checked against its call.
 pub(super) struct Reply {
     pub(super) message: Buffer,
     /// Where the inline part begins.
-    pub(super) start: usize,
-    pub(super) placed: Result<Placed, Flaw>,
+    pub(super) header_len: usize,
+    pub(super) location: Result<ReplyLocation, ProtoError>,
 }
 
 /// A call stays until it has its reply and the device is done with its memory, even if its RPC has
@@ -42,25 +43,27 @@ pub(super) struct Call {
     xid: u32,
     /// Counts up from 1 in the order of sending.
     pub(super) order: u64,
-    pub(super) exposure: Exposure<u32>,
+    pub(super) regions: CallRegions<u32>,
     pub(super) staging: Staging,
-    /// Whether the exposure has any of the RPC's own memory.
+    /// Whether `regions` has any of the RPC's own memory.
     pub(super) is_direct: bool,
     /// Whether its Send reads the RPC's pages in place, and has yet to complete.
     pub(super) is_sending: bool,
     pub(super) reply: Option<Reply>,
     /// Whether it is the transport's own NULL call, for which no RPC ever waited.
     pub(super) is_null: bool,
-    /// Whether an earlier connection carried it too, and whether the server may therefore discard it.
+    /// Whether an earlier connection carried it too, and whether the server may therefore discard
+    /// it.
     pub(super) is_resent: bool,
     pub(super) may_be_discarded: bool,
     /// Whether its reply only says that an earlier copy is in progress, and so is withheld.
     pub(super) is_delayed: bool,
     /// Whether its reply may be longer than the room that was offered, and more could be.
     pub(super) may_need_room: bool,
-    /// How long its RPC waits for the reply, in milliseconds.
-    timeout: u64,
-    pub(super) abandoned_at: Option<u64>,
+    /// How long its RPC waits for the reply.
+    timeout: Millis,
+    /// When its RPC ended, if that was before the reply.
+    pub(super) abandoned_at: Option<Millis>,
 }
 
 impl Call {
@@ -69,7 +72,7 @@ impl Call {
     }
 
     /// Whether it has been abandoned for longer than its RPC would have waited.
-    pub(super) fn is_hopeless(&self, now: u64) -> bool {
+    pub(super) fn is_overdue(&self, now: Millis) -> bool {
         (self.abandoned_at).is_some_and(|at| now.saturating_sub(at) >= self.timeout)
     }
 
@@ -80,7 +83,7 @@ impl Call {
 
     /// Whether neither the server nor the device can reach any of its memory.
     pub(super) fn is_fenced(&self) -> bool {
-        !self.is_sending && self.exposure.is_fenced()
+        !self.is_sending && self.regions.is_fenced()
     }
 }
 
@@ -98,7 +101,7 @@ pub(super) struct Calls {
 impl Calls {
     /// Makes a table for up to `most` calls.
     pub(super) fn new(most: usize) -> Result<Self> {
-        let count = most.min(MOST_BUCKETS).next_power_of_two();
+        let count = most.min(MAX_BUCKETS).next_power_of_two();
         let mut buckets = KVVec::with_capacity(count, GFP_TRY)?;
         for _ in 0..count {
             buckets.push_within_capacity(Fifo::default())?;
@@ -127,42 +130,35 @@ impl Calls {
         self.abandoned
     }
 
-    /// The exposure of the call that is to be added next.
-    pub(super) fn room(&mut self) -> Result<&mut Exposure<u32>> {
-        if self.spare.is_empty() {
-            self.spare.push_front(Node::new(Call::default())?);
-        }
-        Ok(&mut self.spare.iter_mut().next().ok_or(ENOMEM)?.exposure)
-    }
-
-    /// Takes the room out, to be filled while the connection is used for other things.
-    pub(super) fn take_room(&mut self) -> Result<Node<Call>> {
-        self.room()?;
-        self.spare.pop_front().ok_or(ENOMEM)
-    }
-
-    pub(super) fn put_room_back(&mut self, room: Node<Call>) {
-        self.spare.push_front(room);
-    }
-
-    /// Adds a call whose XID is not in use. This cannot fail if there is a [`Calls::room`].
-    pub(super) fn insert(&mut self, xid: u32, timeout: u64) -> Result<&mut Call> {
-        let mut call = self.take_room()?;
-        self.sent += 1;
+    /// A new call, which must go to [`Calls::insert`] or to [`Calls::recycle`].
+    pub(super) fn allocate(&mut self, xid: u32, timeout: Millis) -> Result<Node<Call>> {
+        let mut call = self
+            .spare
+            .pop_front()
+            .map_or_else(|| Node::new(Call::default()), Ok)?;
         *call = Call {
             xid,
-            order: self.sent,
-            exposure: mem::take(&mut call.exposure),
             timeout,
+            regions: mem::take(&mut call.regions),
             ..Call::default()
         };
-        self.len += 1;
-        let bucket = self.bucket(xid);
-        bucket.push_front(call);
-        bucket.iter_mut().next().ok_or(ENOMEM)
+        Ok(call)
     }
 
-    /// Frees the rooms that a burst has left.
+    /// Keeps the memory of a call that has no regions.
+    pub(super) fn recycle(&mut self, call: Node<Call>) {
+        self.spare.push_front(call);
+    }
+
+    /// Adds a call that has been submitted, and whose XID is not in use.
+    pub(super) fn insert(&mut self, mut call: Node<Call>) {
+        self.sent += 1;
+        self.len += 1;
+        call.order = self.sent;
+        self.bucket(call.xid).push_front(call);
+    }
+
+    /// Frees the spare calls that a burst has left.
     pub(super) fn trim(&mut self) {
         self.spare.shrink_to(1);
     }
@@ -178,7 +174,7 @@ impl Calls {
     }
 
     /// Marks a call as one that no RPC waits for.
-    pub(super) fn abandon(&mut self, xid: u32, now: u64) -> Option<&mut Call> {
+    pub(super) fn abandon(&mut self, xid: u32, now: Millis) -> Option<&mut Call> {
         let is_new = self.get(xid)?.abandoned_at.replace(now).is_none();
         self.abandoned += usize::from(is_new);
         self.get(xid)
@@ -186,21 +182,21 @@ impl Calls {
 
     /// Removes a call if it has both its reply and its fence. Returns the reply, if it is wanted,
     /// and the pages that the call had.
-    pub(super) fn take_settled(
+    pub(super) fn take_finished(
         &mut self,
         xid: u32,
-        regions: &mut Pool,
+        pool: &mut RegionPool,
     ) -> Option<(Option<Reply>, Staging)> {
-        let is_settled = |call: &Call| {
+        let is_finished = |call: &Call| {
             call.xid == xid && call.reply.is_some() && call.is_fenced() && !call.may_be_ignored()
         };
-        let mut call = self.bucket(xid).rotate_out(is_settled)?;
-        call.exposure.release(regions);
+        let mut call = self.bucket(xid).rotate_out(is_finished)?;
+        call.regions.release(pool);
         let reply = call.reply.take().filter(|_| !call.is_abandoned());
         let staging = mem::take(&mut call.staging);
         self.abandoned -= usize::from(call.is_abandoned());
         self.len -= 1;
-        self.spare.push_front(call);
+        self.recycle(call);
         Some((reply, staging))
     }
 }
@@ -214,19 +210,23 @@ mod tests {
         let mut calls = Calls::new(3)?;
         let [plain, sending, killed, absent] = [1, 5, 9, 13].map(u32::from_be);
         for xid in [plain, sending, killed] {
-            calls.insert(xid, 60)?.is_sending = xid == sending;
+            let mut call = calls.allocate(xid, 60)?;
+            call.is_sending = xid == sending;
+            calls.insert(call);
         }
         assert_eq!(calls.bucket(absent).len(), 3);
         assert!(calls.get(absent).is_none());
         assert!(calls.abandon(killed, 0).is_some() && calls.abandon(killed, 0).is_some());
-        assert!(calls.take_settled(plain, &mut Pool::new(0, 1)).is_none());
+        assert!(calls
+            .take_finished(plain, &mut RegionPool::new(0, 1))
+            .is_none());
         assert_eq!((calls.len(), calls.abandoned()), (3, 1));
         for xid in [plain, sending, killed] {
             let call = calls.get(xid).ok_or(ENOENT)?;
             assert_eq!(call.is_sending, xid == sending);
             assert_eq!(call.is_abandoned(), xid == killed);
-            assert!(!call.is_hopeless(59));
-            assert_eq!(call.is_hopeless(60), xid == killed);
+            assert!(!call.is_overdue(59));
+            assert_eq!(call.is_overdue(60), xid == killed);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! The client's files in `/proc/sys/sunrpc`. `docs/settings.md` says what each does.
 
 use crate::{
-    endpoint::hub::DEFAULT_INLINE,
+    endpoint::registry::DEFAULT_INLINE,
     os::sysctl::{
         Setting,
         Table, //

@@ -11,15 +11,14 @@
 
 use crate::{
     os::{
-        fifo::{
-            Fifo,
-            Node, //
-        },
-        pages::Pages, //
+        fifo::Node,
+        page_refs::ToDevice,
+        pages::Pages,
+        spare_pages::SparePages, //
     },
     sunrpc::XdrBuf, //
 };
-use core::mem;
+
 use kernel::{
     page::PAGE_SIZE,
     prelude::*, //
@@ -34,50 +33,35 @@ pub(super) struct Staging {
     pub(super) reply: Option<Node<Pages>>,
 }
 
-/// The pages that no call has. They never hold anything that this server has not seen.
-#[derive(Default)]
-pub(super) struct Pool {
-    spare: Fifo<Pages>,
-    was_used: bool,
+fn take(spare: &mut SparePages, len: usize) -> Result<Node<Pages>> {
+    let mut pages = spare.take()?;
+    pages.grow(len)?;
+    Ok(pages)
 }
 
-impl Pool {
-    fn take(&mut self, len: usize) -> Result<Node<Pages>> {
-        self.was_used = true;
-        let spare = self.spare.pop_front();
-        let mut pages = spare.map_or_else(|| Node::new(Pages::default()), Ok)?;
-        pages.grow(len)?;
-        Ok(pages)
-    }
-
+impl Staging {
     /// Copies the call, if one is given, and makes room for a reply of that length, if one is.
-    pub(super) fn stage(
-        &mut self,
-        call: Option<&XdrBuf<'_>>,
+    pub(super) fn new(
+        spare: &mut SparePages,
+        call: Option<&XdrBuf<'_, ToDevice>>,
         reply: Option<usize>,
-    ) -> Result<Staging> {
-        let mut staging = Staging::default();
+    ) -> Result<Self> {
+        let mut staging = Self::default();
         if let Some(call) = call {
-            let len = call.shape().len();
-            let pages = staging.call.insert(self.take(len)?);
+            let len = call.layout().len();
+            let pages = staging.call.insert(take(spare, len)?);
             call.copy_to_pages(pages)?;
             pages.clear(len..len.next_multiple_of(PAGE_SIZE))?;
         }
-        staging.reply = reply.map(|len| self.take(len)).transpose()?;
+        staging.reply = reply.map(|len| take(spare, len)).transpose()?;
         Ok(staging)
     }
 
-    /// Takes back pages that the server can no longer reach.
-    pub(super) fn give_back(&mut self, Staging { call, reply }: Staging) {
-        for pages in [call, reply].into_iter().flatten() {
-            self.spare.push_front(pages);
-        }
-    }
-
-    /// Frees the spare pages after a burst, or if none was needed since the last time.
-    pub(super) fn trim(&mut self, is_burst_over: bool) {
-        if !mem::take(&mut self.was_used) || is_burst_over {
-            self.spare = Fifo::default();
-        }
+    /// Gives back pages that the server can no longer reach.
+    pub(super) fn release(self, spare: &mut SparePages) {
+        [self.call, self.reply]
+            .into_iter()
+            .flatten()
+            .for_each(|pages| spare.give(pages));
     }
 }

@@ -3,47 +3,47 @@
 //! A client transport's counters, which last across its connections.
 
 use crate::{
-    endpoint::report::{
-        write_tallies,
+    endpoint::status::{
+        write_stats,
         Traffic, //
     },
     os::{
         procfs::Output,
-        Tally, //
+        Stat, //
     },
-    proto::call::Role, //
+    proto::call_plan::ChunkKind, //
 };
 
 #[derive(Default)]
 pub(super) struct Statistics {
     pub(super) traffic: Traffic,
-    read_segments: Tally,
-    write_segments: Tally,
-    reply_segments: Tally,
+    read_segments: Stat,
+    write_segments: Stat,
+    reply_segments: Stat,
     /// In Write and Reply chunks.
-    bytes_offered: Tally,
-    pub(super) bytes_placed: Tally,
-    pub(super) bytes_copied_out: Tally,
-    pub(super) bytes_copied_in: Tally,
-    pub(super) buffer_growth: Tally,
-    pub(super) failed_calls: Tally,
-    pub(super) long_calls: Tally,
+    bytes_offered: Stat,
+    pub(super) bytes_placed: Stat,
+    pub(super) bytes_copied_out: Stat,
+    pub(super) bytes_copied_in: Stat,
+    pub(super) buffer_growth: Stat,
+    pub(super) failed_calls: Stat,
+    pub(super) long_calls: Stat,
     /// Replies that waited for their call's Send to complete.
-    pub(super) early_replies: Tally,
-    regions_made: Tally,
-    regions: Tally,
-    registrations: Tally,
-    pub(super) local_invalidates: Tally,
-    pub(super) remote_invalidates: Tally,
+    pub(super) early_replies: Stat,
+    regions_made: Stat,
+    regions: Stat,
+    registrations: Stat,
+    pub(super) local_invalidates: Stat,
+    pub(super) remote_invalidates: Stat,
 }
 
 impl Statistics {
-    pub(super) fn offered(&self, role: Role, bytes: usize) {
+    pub(super) fn offered(&self, kind: ChunkKind, bytes: usize) {
         self.registrations.add(1);
-        match role {
-            Role::Read => return self.read_segments.add(1),
-            Role::Write => self.write_segments.add(1),
-            Role::Reply => self.reply_segments.add(1),
+        match kind {
+            ChunkKind::Read => return self.read_segments.add(1),
+            ChunkKind::Write => self.write_segments.add(1),
+            ChunkKind::Reply => self.reply_segments.add(1),
         }
         self.bytes_offered.add(bytes);
     }
@@ -68,7 +68,7 @@ impl Statistics {
 
     /// Writes the last 17 of the 27 numbers, which tools know by position.
     pub(super) fn write_mountstats(&self, output: &Output<'_>) {
-        let never = Tally::default();
+        let never = Stat::default();
         let fields = [
             &self.read_segments,
             &self.write_segments,
@@ -102,6 +102,6 @@ impl Statistics {
             ("local_invalidates", &self.local_invalidates),
             ("remote_invalidates", &self.remote_invalidates),
         ];
-        write_tallies(output, &fields);
+        write_stats(output, &fields);
     }
 }

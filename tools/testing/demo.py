@@ -8,7 +8,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from harness import PORT, Guest, GuestError, Kernel, Mount
+from harness import PORT, Guest, GuestError, Kernel, Mount, Pair
 from harness.fault import Faults
 
 STATUS = "/proc/fs/rpcrdma/connections"
@@ -113,7 +113,7 @@ def main() -> None:
     parser.add_argument("--shell", action="store_true")
     args = parser.parse_args()
 
-    guest = Guest(Kernel(args.kernel), "guest")
+    guest = Pair(Kernel(args.kernel), single=True).client
     terminal = guest.kernel.scratch / "terminal"
     guest.qemu_args += ["-chardev", f"socket,id=terminal,path={terminal},server=on,wait=off"]
     guest.qemu_args += ["-device", "virtconsole,chardev=terminal"]

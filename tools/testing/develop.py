@@ -22,7 +22,7 @@ def environment(kernel: Kernel) -> dict[str, str]:
     return {
         "OBJTREE": str(kernel.folder / "build"),
         "RUST_MODFILE": "rpcrdma",
-        "RPCRDMA_BINDINGS": str(kernel.output / "rust/os/bindings_generated.rs"),
+        "RPCRDMA_GENERATED": str(kernel.output / "rust/os"),
     }
 
 

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The `rpc_xprt_ops` that call a [`Transport`].
+//! The `rpc_xprt_ops` that call a [`Transport`]. The parent module has an example.
 
 use super::{
-    Purpose,
-    Transport,
-    Waiter, //
+    ConnectingTask,
+    CreateArgs,
+    Transport, //
 };
 use crate::{
     os::{
@@ -18,20 +18,18 @@ use crate::{
         procfs::Output, //
     },
     sunrpc::{
+        buffers::Buffers,
         callback::Callback,
+        compat,
         names,
-        request::{
-            fill_sparse_pages,
-            Buffers, //
-        },
+        request::fill_sparse_pages,
         xprt::Raw,
-        Outgoing,
+        Request,
         Xprt, //
     }, //
 };
 use core::{
     marker::PhantomData,
-    mem::ManuallyDrop,
     ptr, //
 };
 use kernel::{
@@ -39,8 +37,7 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     str::CString,
-    sync::Arc,
-    time::Delta, //
+    sync::Arc, //
 };
 
 /// The trampolines. Each requires that sunrpc calls it, for a transport that `setup` made.
@@ -62,7 +59,7 @@ impl<T: Transport> Ops<T> {
     const TABLE: bindings::rpc_xprt_ops = bindings::rpc_xprt_ops {
         set_buffer_size: None,
         reserve_xprt: Some(bindings::xprt_reserve_xprt),
-        release_xprt: Some(Self::release_xprt),
+        release_xprt: Some(compat::release_xprt),
         alloc_slot: Some(bindings::xprt_alloc_slot),
         free_slot: Some(bindings::xprt_free_slot),
         rpcbind: Some(bindings::rpcb_getport_async),
@@ -92,13 +89,13 @@ impl<T: Transport> Ops<T> {
         bc_destroy: None,
     };
 
-    unsafe fn transport(xprt: *mut bindings::rpc_xprt) -> ManuallyDrop<Arc<T>> {
-        // SAFETY: `setup` stored this reference, and `destroy` is the last call to use it.
-        unsafe { os::borrow((*xprt.cast::<Raw>()).transport) }
+    unsafe fn transport<'a>(xprt: *mut bindings::rpc_xprt) -> &'a T {
+        // SAFETY: `setup` stored an `Arc<T>` here, and `destroy` is the last call to use it.
+        unsafe { &*(*xprt.cast::<Raw>()).transport.cast() }
     }
 
     unsafe fn handle<'a>(xprt: *mut bindings::rpc_xprt) -> &'a Xprt {
-        // SAFETY: As above.
+        // SAFETY: `setup` stored an `Arc<Xprt>` here, and `destroy` is the last call to use it.
         unsafe { &*(*xprt.cast::<Raw>()).handle }
     }
 
@@ -119,11 +116,9 @@ impl<T: Transport> Ops<T> {
         let (peer, net) = unsafe { (read_address(arguments.dstaddr)?, Net::get(arguments.net)) };
         let slots = T::slots();
         let handle = Xprt::new(&net, slots)?;
-        let (xprt, class, serves_callbacks) = (
-            handle.raw,
-            T::class().raw.get(),
-            !arguments.bc_xprt.is_null(),
-        );
+        let xprt = handle.raw;
+        let class = T::class().raw.get();
+        let serves_callbacks = !arguments.bc_xprt.is_null();
         // SAFETY: Nobody else knows the `rpc_xprt` yet, and what it points to is static.
         unsafe {
             (*xprt).ops = const { &Self::TABLE };
@@ -145,7 +140,11 @@ impl<T: Transport> Ops<T> {
         if peer.port() != 0 || serves_callbacks {
             handle.state().set(bindings::XPRT_BOUND);
         }
-        let transport = T::create(handle.clone(), slots as usize, &Purpose { peer, arguments })?;
+        let transport = T::setup(
+            handle.clone(),
+            slots as usize,
+            &CreateArgs { peer, arguments },
+        )?;
         // SAFETY: `destroy` gives back the two references and the count of the module, of which
         // the caller holds one. The `svc_xprt` gives back its count of us when it is freed.
         unsafe {
@@ -164,7 +163,7 @@ impl<T: Transport> Ops<T> {
         // SAFETY: This is the last call, so it takes over the references that `setup` stored.
         unsafe {
             let handle = Arc::from_raw((*xprt.cast::<Raw>()).handle);
-            let transport = ManuallyDrop::into_inner(Self::transport(xprt));
+            let transport = Arc::<T>::from_raw((*xprt.cast::<Raw>()).transport.cast());
             transport.destroy();
             drop((transport, handle));
             bindings::module_put((*T::class().raw.get()).owner);
@@ -172,7 +171,7 @@ impl<T: Transport> Ops<T> {
     }
 
     unsafe extern "C" fn set_port(xprt: *mut bindings::rpc_xprt, port: c_ushort) {
-        // SAFETY: The transport is being bound.
+        // SAFETY: The transport is being bound, and its strings are from `names`.
         unsafe {
             if let Ok(mut address) = read_address(&raw const (*xprt).addr) {
                 address.set_port(port);
@@ -182,30 +181,13 @@ impl<T: Transport> Ops<T> {
         }
     }
 
-    /// sysfs and `xprt_destroy` sleep on the bit of the send lock, and sunrpc wakes them only after
-    /// a close, or a connect that used `xprt_lock_connect`.
-    unsafe extern "C" fn release_xprt(
-        xprt: *mut bindings::rpc_xprt,
-        task: *mut bindings::rpc_task,
-    ) {
-        // SAFETY: These are this call's arguments. The caller holds `transport_lock`, which
-        // `xprt_destroy` takes before it lets the transport go.
-        unsafe {
-            let was_held = (*xprt).snd_task == task;
-            bindings::xprt_release_xprt(xprt, task);
-            if was_held {
-                bindings::rpcrdma_wake_up_bit(bindings::XPRT_LOCKED, &raw mut (*xprt).state);
-            }
-        }
-    }
-
     /// # Safety
     ///
     /// The task is running us, and holds the send lock of `xprt`.
-    unsafe fn waiter(
+    unsafe fn connecting_task(
         xprt: *mut bindings::rpc_xprt,
         task: *mut bindings::rpc_task,
-    ) -> Result<Waiter> {
+    ) -> Result<ConnectingTask> {
         // SAFETY: The lock keeps sysfs from the address, and the task holds a count of its client.
         unsafe {
             let has = |flag: u32| u32::from((*task).tk_flags) & flag != 0;
@@ -213,9 +195,9 @@ impl<T: Transport> Ops<T> {
                 true => Self::TIMEOUT,
                 false => *(*(*task).tk_client).cl_timeout,
             };
-            Ok(Waiter {
+            Ok(ConnectingTask {
                 peer: read_address(&raw const (*xprt).addr).map_err(|_| EHOSTUNREACH)?,
-                started: Delta::from_nanos((*task).tk_start).as_millis() as u64,
+                started: os::ktime_to_millis((*task).tk_start),
                 timeout: os::jiffies_to_millis(timeout.to_initval)
                     .saturating_mul(u64::from(timeout.to_retries) + 1),
                 wants_cause: has(bindings::RPC_TASK_SOFTCONN),
@@ -224,16 +206,13 @@ impl<T: Transport> Ops<T> {
         }
     }
 
-    /// While `XPRT_CONNECTING` is set, the next task goes to sleep holding the send lock, and the
-    /// rest queue behind it. So it never stays set: each task comes here, waits on `pending` without
-    /// the lock, and can be given an error by its own flags.
+    /// Each task comes here, and then waits on `pending` without the send lock.
     unsafe extern "C" fn connect(xprt: *mut bindings::rpc_xprt, task: *mut bindings::rpc_task) {
         // SAFETY: The task is running us, holds the send lock, and has been put on `pending`.
         unsafe {
-            Self::handle(xprt).state().clear(bindings::XPRT_CONNECTING);
-            let waiter = Self::waiter(xprt, task);
-            if let Err(error) = waiter.and_then(|waiter| T::connect(&Self::transport(xprt), waiter))
-            {
+            compat::allow_next_connect(Self::handle(xprt));
+            let waiting = Self::connecting_task(xprt, task);
+            if let Err(error) = waiting.and_then(|waiting| Self::transport(xprt).connect(waiting)) {
                 bindings::rpc_wake_up_queued_task(&raw mut (*xprt).pending, task);
                 (*task).tk_status = error.to_errno();
             }
@@ -246,20 +225,20 @@ impl<T: Transport> Ops<T> {
         room: usize,
     ) -> c_int {
         from_result(|| {
-            // SAFETY: By the type's requirement.
+            // SAFETY: sunrpc calls this only for a transport of ours that it has not destroyed.
             let source = unsafe { Self::transport(xprt) }.source().ok_or(ENOTCONN)?;
             let text = CString::try_from_fmt(format_args!("{}", source.ip()))?;
             let text = Some(text.to_bytes_with_nul())
                 .filter(|text| text.len() <= room)
                 .ok_or(ENOSPC)?;
-            // SAFETY: The buffer has room.
+            // SAFETY: The buffer has `room` bytes, and the text is no longer.
             unsafe { ptr::copy_nonoverlapping(text.as_ptr(), buffer, text.len()) };
             Ok(text.len() as c_int - 1)
         })
     }
 
     unsafe extern "C" fn get_srcport(xprt: *mut bindings::rpc_xprt) -> c_ushort {
-        // SAFETY: By the type's requirement.
+        // SAFETY: sunrpc calls this only for a transport of ours that it has not destroyed.
         let source = unsafe { Self::transport(xprt) }.source();
         source.map_or(0, |source| source.port())
     }
@@ -267,8 +246,9 @@ impl<T: Transport> Ops<T> {
     unsafe extern "C" fn buf_alloc(task: *mut bindings::rpc_task) -> c_int {
         // SAFETY: The task has a request, and is running us.
         from_result(|| unsafe {
-            let (request, xprt) = ((*task).tk_rqstp, (*(*task).tk_rqstp).rq_xprt);
-            let grown = Buffers::attach(Self::handle(xprt), request)?;
+            let request = (*task).tk_rqstp;
+            let xprt = (*(*task).tk_rqstp).rq_xprt;
+            let grown = Buffers::attach(&Self::handle(xprt).spare_buffers, request)?;
             if grown > 0 {
                 Self::transport(xprt).buffers_grew(grown);
             }
@@ -279,39 +259,37 @@ impl<T: Transport> Ops<T> {
     unsafe extern "C" fn buf_free(task: *mut bindings::rpc_task) {
         // SAFETY: The task has a request with our buffers, and is running us.
         unsafe {
-            let (request, xprt) = ((*task).tk_rqstp, (*(*task).tk_rqstp).rq_xprt);
-            if (*request).rq_reply_bytes_recvd == 0 || Buffers::lender(request).is_lent() {
+            let request = (*task).tk_rqstp;
+            let xprt = (*(*task).tk_rqstp).rq_xprt;
+            if (*request).rq_reply_bytes_recvd == 0 || Buffers::users(request).is_in_use() {
                 Self::transport(xprt).abandon(u32::from_be((*request).rq_xid));
             }
-            Buffers::detach(Self::handle(xprt), request);
+            Buffers::detach(&Self::handle(xprt).spare_buffers, request);
         }
     }
 
-    /// Sends a callback's reply, which must not queue behind calls that wait for credits.
-    ///
-    /// The error keeps the request off the transmit queue, so its task takes it as sent.
-    ///
-    /// Any other request gets its pages here, where a lack of memory holds up only its own task.
+    /// Sends a callback's reply. Any other request gets its pages here, where a lack of memory
+    /// holds up only its own task.
     unsafe extern "C" fn prepare_request(
         request: *mut bindings::rpc_rqst,
         raw: *mut bindings::xdr_buf,
     ) -> c_int {
-        // SAFETY: These are this call's arguments.
+        // SAFETY: This is `prepare_request` with these arguments, and the reply is not kept.
         let Some((xid, token, reply)) = (unsafe { Callback::reply(request, raw) }) else {
-            // SAFETY: As above.
+            // SAFETY: This is `prepare_request` for the buffer.
             return from_result(|| unsafe { fill_sparse_pages(raw) }.map(|()| 0));
         };
         // SAFETY: The request holds a count of its transport.
-        unsafe { Self::transport((*request).rq_xprt) }.answer_callback(xid, token, &reply);
-        EALREADY.to_errno()
+        unsafe { Self::transport((*request).rq_xprt) }.send_callback_reply(xid, token, &reply);
+        compat::SENT_ALREADY.to_errno()
     }
 
     unsafe extern "C" fn send_request(request: *mut bindings::rpc_rqst) -> c_int {
         // SAFETY: The request is pinned, and is not a callback's, which `prepare_request` takes.
         from_result(|| unsafe {
-            let call = Outgoing::new(request);
+            let call = Request::new(request);
             (*request).rq_xtime = bindings::rpcrdma_ktime_get();
-            Self::transport((*request).rq_xprt).send(&call)?;
+            Self::transport((*request).rq_xprt).send_request(&call)?;
             (*request).rq_xmit_bytes_sent += (*request).rq_snd_buf.len as usize;
             Ok(0)
         })
@@ -326,8 +304,8 @@ impl<T: Transport> Ops<T> {
         unsafe {
             bindings::xprt_wait_for_reply_request_def(task);
             let request = (*task).tk_rqstp;
-            if Buffers::lender(request).is_lent() {
-                *Buffers::on_wake(request) = (*task).tk_callback.replace(Self::woken);
+            if Buffers::users(request).is_in_use() {
+                (*Buffers::of(request)).on_wake = compat::run_on_wake(task, Self::woken);
             }
         }
     }
@@ -336,12 +314,12 @@ impl<T: Transport> Ops<T> {
         // SAFETY: The task still has the request that `wait_for_reply` saw, and is running us.
         unsafe {
             let request = (*task).tk_rqstp;
-            if let Some(callback) = (*Buffers::on_wake(request)).take() {
+            if let Some(callback) = (*Buffers::of(request)).on_wake.take() {
                 callback(task);
             }
-            if (*task).tk_status == ENOTCONN.to_errno() && Buffers::lender(request).is_lent() {
+            if (*task).tk_status == ENOTCONN.to_errno() && Buffers::users(request).is_in_use() {
                 Self::transport((*request).rq_xprt).close();
-                Buffers::lender(request).wait();
+                Buffers::users(request).wait();
             }
         }
     }
@@ -350,31 +328,31 @@ impl<T: Transport> Ops<T> {
         // SAFETY: The task has a request with our buffers, and is running us.
         unsafe {
             let request = (*task).tk_rqstp;
-            Self::transport(xprt).timed_out(u32::from_be((*request).rq_xid));
+            Self::transport(xprt).timer(u32::from_be((*request).rq_xid));
             // The task may go on to encode its call again, in the same memory.
-            Buffers::lender(request).wait();
+            Buffers::users(request).wait();
         }
     }
 
     unsafe extern "C" fn close(xprt: *mut bindings::rpc_xprt) {
-        // SAFETY: By the type's requirement.
+        // SAFETY: sunrpc calls this only for a transport of ours that it has not destroyed.
         unsafe { Self::transport(xprt) }.close();
     }
 
     unsafe extern "C" fn print_stats(xprt: *mut bindings::rpc_xprt, file: *mut bindings::seq_file) {
-        // SAFETY: By the type's requirement, and this is called from a `show` callback.
-        unsafe { Self::transport(xprt).write_statistics(&Output::from_raw(file)) };
+        // SAFETY: sunrpc holds a count of the transport, and calls this from a `show` callback.
+        unsafe { Self::transport(xprt).print_stats(&Output::from_raw(file)) };
     }
 
     /// The count makes sunrpc, and [`Xprt::is_swapper`], allow the use of memory reserves.
     unsafe extern "C" fn enable_swap(xprt: *mut bindings::rpc_xprt) -> c_int {
-        // SAFETY: The field is an `atomic_t`.
+        // SAFETY: sunrpc holds a count of the transport, and the field is an `atomic_t`.
         unsafe { bindings::rpcrdma_atomic_add(1, &raw mut (*xprt).swapper) };
         0
     }
 
     unsafe extern "C" fn disable_swap(xprt: *mut bindings::rpc_xprt) {
-        // SAFETY: The field is an `atomic_t`.
+        // SAFETY: sunrpc holds a count of the transport, and the field is an `atomic_t`.
         unsafe { bindings::rpcrdma_atomic_add(-1, &raw mut (*xprt).swapper) };
     }
 
@@ -384,8 +362,8 @@ impl<T: Transport> Ops<T> {
     }
 
     unsafe extern "C" fn bc_maxpayload(xprt: *mut bindings::rpc_xprt) -> usize {
-        // SAFETY: By the type's requirement.
-        unsafe { Self::transport(xprt) }.callback_payload()
+        // SAFETY: sunrpc calls this only for a transport of ours that it has not destroyed.
+        unsafe { Self::transport(xprt) }.bc_maxpayload()
     }
 
     unsafe extern "C" fn bc_num_slots(_: *mut bindings::rpc_xprt) -> c_uint {
@@ -393,7 +371,7 @@ impl<T: Transport> Ops<T> {
     }
 
     unsafe extern "C" fn bc_free_rqst(request: *mut bindings::rpc_rqst) {
-        // SAFETY: By the type's requirement.
+        // SAFETY: This is `bc_free_rqst` for the request.
         unsafe { Callback::free(request) };
     }
 }

@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The `svc_xprt_ops` that call a [`Server`].
+//! The `svc_xprt_ops` that call a [`Server`]. The parent module has an example.
 
 use super::{
     reply_pages,
     Accepted,
-    Purpose,
+    ListenArgs,
     Server, //
 };
 use crate::{
     os::{
-        self,
         bindings,
         fifo::Node,
         net::{
@@ -20,23 +19,25 @@ use crate::{
         }, //
     },
     sunrpc::{
-        Call,
         Flags,
-        Incoming,
+        SvcCall,
+        SvcRqst,
         SvcXprt,
         XdrBuf, //
     }, //
 };
 use core::{
     marker::PhantomData,
-    mem::ManuallyDrop,
     net::SocketAddr,
     ptr, //
 };
 use kernel::{
     prelude::*,
     str::CString,
-    sync::Arc, //
+    sync::{
+        Arc,
+        ArcBorrow, //
+    }, //
 };
 
 /// The connection behind `xprt`, if it is one of `S`.
@@ -50,7 +51,8 @@ pub(in crate::sunrpc) unsafe fn connection_of<S: Server>(
     // SAFETY: A transport of this class that is no listener is one that `accept` made.
     unsafe {
         let is_ours = !xprt.is_null() && (*xprt).xpt_class == S::class().0.get();
-        (is_ours && !Ops::<S>::is_listener(xprt)).then(|| Arc::clone(&Ops::<S>::owner(xprt)))
+        (is_ours && !Ops::<S>::is_listener(xprt))
+            .then(|| Ops::<S>::owner::<S::Connection>(xprt).into())
     }
 }
 
@@ -84,9 +86,9 @@ impl<S: Server> Ops<S> {
     }
 
     /// `T` must be `S::Listener` for a listener, and `S::Connection` for a connection.
-    unsafe fn owner<T>(xprt: *mut bindings::svc_xprt) -> ManuallyDrop<Arc<T>> {
+    unsafe fn owner<'a, T>(xprt: *mut bindings::svc_xprt) -> ArcBorrow<'a, T> {
         // SAFETY: `publish` stored this reference, and `free` is the last call to use it.
-        unsafe { os::borrow(*(*xprt.cast::<SvcXprt>()).owner.get()) }
+        unsafe { ArcBorrow::from_raw((*(*xprt.cast::<SvcXprt>()).owner.get()).cast()) }
     }
 
     /// Initializes a transport from [`SvcXprt::allocate`], with a count that must go to `publish`.
@@ -95,7 +97,8 @@ impl<S: Server> Ops<S> {
         net: *mut bindings::net,
         service: *mut bindings::svc_serv,
     ) -> Arc<SvcXprt> {
-        // SAFETY: The namespace and the service are live. This marks the transport busy.
+        // INVARIANT: This initializes `raw`, and marks the transport busy.
+        // SAFETY: The namespace and the service are live, and the memory is ours.
         unsafe { bindings::svc_xprt_init(net, S::class().0.get(), xprt.raw.get(), service) };
         xprt
     }
@@ -128,14 +131,15 @@ impl<S: Server> Ops<S> {
             let address = read_address(address)?;
             let xprt = Self::initialize(SvcXprt::allocate()?, net, service);
             xprt.flags().set(bindings::XPT_LISTENER);
-            let purpose = Purpose {
+            let args = ListenArgs {
                 net: Net::get(net),
                 address,
                 max_call: (*service).sv_max_mesg as usize,
             };
-            match S::listen(xprt.clone(), purpose) {
+            match S::listen(xprt.clone(), args) {
                 Ok((listener, local)) => Ok(Self::publish(xprt, Some(listener), local)),
                 Err(error) => {
+                    xprt.detach();
                     bindings::__module_get((*S::class().0.get()).xcl_owner);
                     bindings::svc_xprt_put(Self::publish::<S::Listener>(xprt, None, address));
                     Err(error)
@@ -155,7 +159,7 @@ impl<S: Server> Ops<S> {
             connection,
             local,
             mut peer,
-        }) = S::accept(&owner)
+        }) = S::accept(owner)
         else {
             return ptr::null_mut();
         };
@@ -167,13 +171,14 @@ impl<S: Server> Ops<S> {
             let raw = xprt.raw.get();
             ((*raw).xpt_remote, (*raw).xpt_remotelen) = raw_address(peer);
             if let Ok(text) = CString::try_from_fmt(format_args!("{}", peer.ip())) {
-                let (text, room) = (text.to_bytes_with_nul(), &mut (*raw).xpt_remotebuf);
+                let text = text.to_bytes_with_nul();
+                let room = &mut (*raw).xpt_remotebuf;
                 room.iter_mut().zip(text).for_each(|(to, from)| *to = *from);
             }
             // Without the first, nfsd refuses NFSv4. The second saves a cache lookup for each call.
             xprt.flags().set(bindings::XPT_CONG_CTRL);
             xprt.flags().set(bindings::XPT_CACHE_AUTH);
-            S::attach(&connection, xprt.clone());
+            S::attach(connection.as_arc_borrow(), xprt.clone());
             Self::publish(xprt, Some(connection), local)
         }
     }
@@ -188,7 +193,7 @@ impl<S: Server> Ops<S> {
         unsafe {
             let xprt = (*thread).rq_xprt;
             (*thread).rq_xprt_ctxt = ptr::null_mut();
-            S::receive(&Self::owner(xprt), Incoming::new(thread));
+            S::recvfrom(Self::owner(xprt), SvcRqst::new(thread));
             bindings::svc_xprt_received(xprt);
             let Some(call) = Self::call(thread) else {
                 return 0;
@@ -206,8 +211,8 @@ impl<S: Server> Ops<S> {
 
     unsafe fn call<'a>(
         thread: *mut bindings::svc_rqst,
-    ) -> Option<&'a mut Call<S::Message, S::State>> {
-        // SAFETY: The context is null, or a call from `Incoming::load` that only this thread has.
+    ) -> Option<&'a mut SvcCall<S::Message, S::State>> {
+        // SAFETY: The context is null, or a call from `SvcRqst::load` that only this thread has.
         unsafe {
             let context = (*thread).rq_xprt_ctxt;
             (!context.is_null()).then(|| &mut *Node::raw_value(context))
@@ -219,9 +224,9 @@ impl<S: Server> Ops<S> {
         offset: c_uint,
         len: c_uint,
     ) -> c_int {
-        // SAFETY: The thread is ours.
+        // SAFETY: sunrpc calls this on the thread itself, while it builds its reply.
         if let Some(call) = unsafe { Self::call(thread) } {
-            S::mark(&mut call.state, offset as usize, len as usize);
+            S::result_payload(&mut call.state, offset as usize, len as usize);
         }
         0
     }
@@ -229,10 +234,11 @@ impl<S: Server> Ops<S> {
     unsafe extern "C" fn sendto(thread: *mut bindings::svc_rqst) -> c_int {
         // SAFETY: The thread is ours, has finished its reply, and holds a count of its connection.
         unsafe {
-            let Some(Call {
+            let Some(SvcCall {
                 message: Some(message),
                 gap_reach,
                 state,
+                ..
             }) = Self::call(thread)
             else {
                 return EINVAL.to_errno();
@@ -243,7 +249,7 @@ impl<S: Server> Ops<S> {
                 (*xprt.cast::<SvcXprt>()).close();
             } else {
                 let reply = XdrBuf::new(&raw const (*thread).rq_res, None, true);
-                S::reply(&Self::owner(xprt), message.as_ref(), state, &reply);
+                S::sendto(Self::owner(xprt), message.as_ref(), state, &reply);
             }
             reply_pages::give_up(thread, *gap_reach);
         }
@@ -252,18 +258,18 @@ impl<S: Server> Ops<S> {
 
     unsafe extern "C" fn release_ctxt(xprt: *mut bindings::svc_xprt, context: *mut c_void) {
         if !context.is_null() {
-            // SAFETY: A context is a call from `Incoming::load`, and so `xprt` is a connection.
-            unsafe { S::release(&Self::owner(xprt), Node::from_raw(context)) };
+            // SAFETY: A context is a call from `SvcRqst::load`, and so `xprt` is a connection.
+            unsafe { S::release_ctxt(Self::owner(xprt), Node::from_raw(context)) };
         }
     }
 
     unsafe extern "C" fn detach(xprt: *mut bindings::svc_xprt) {
         // SAFETY: The transport is the start of an `SvcXprt`, and the flag tells its owner's type.
         unsafe {
-            drop((*xprt.cast::<SvcXprt>()).queueing.lock());
+            (*xprt.cast::<SvcXprt>()).detach();
             match Self::is_listener(xprt) {
-                true => S::stop_listening(&Self::owner(xprt)),
-                false => S::detach(&Self::owner(xprt)),
+                true => S::stop_listening(Self::owner(xprt)),
+                false => S::detach(Self::owner(xprt)),
             }
         }
     }
@@ -272,10 +278,11 @@ impl<S: Server> Ops<S> {
         // SAFETY: This is the last call, so it takes over the references that `publish` stored.
         unsafe {
             let xprt = Arc::from_raw(raw.cast::<SvcXprt>());
+            let owner = *xprt.owner.get();
             match Self::is_listener(raw) {
-                _ if (*xprt.owner.get()).is_null() => {}
-                true => ManuallyDrop::drop(&mut Self::owner::<S::Listener>(raw)),
-                false => ManuallyDrop::drop(&mut Self::owner::<S::Connection>(raw)),
+                _ if owner.is_null() => {}
+                true => drop(Arc::<S::Listener>::from_raw(owner.cast())),
+                false => drop(Arc::<S::Connection>::from_raw(owner.cast())),
             }
         }
     }

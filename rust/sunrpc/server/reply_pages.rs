@@ -2,23 +2,33 @@
 
 //! Keeping other clients' bytes out of the pages in which a server thread builds its reply.
 //!
-//! nfsd can leave a gap between two results of a COMPOUND, and can write past the pages that it says
-//! it has used. So no page is kept from one reply to the next, and those that could show through a
-//! gap are cleared first.
+//! nfsd can leave a gap between two results of a COMPOUND, and can write past the pages that it
+//! says it has used. So no page is kept from one reply to the next, and those that could show
+//! through a gap are cleared first.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! reply_pages::clear(thread, reach); // In `xpo_recvfrom`, before nfsd sees the call.
+//! if reply_pages::may_show_stale_bytes(thread, reach) {
+//!     return; // In `xpo_sendto`: this reply must not go out.
+//! }
+//! reply_pages::give_up(thread, reach); // Once the reply has been submitted.
+//! ```
 
-use crate::os::bindings;
+use crate::{
+    os::bindings,
+    sunrpc::compat, //
+};
+use core::ops::Range;
 use kernel::page::PAGE_SIZE;
 
-/// The pages that `reach` bytes may touch: the head's, theirs, and one that a READ overshoots by.
-///
-/// # Safety
-///
-/// `thread` is valid.
-unsafe fn count(thread: *mut bindings::svc_rqst, reach: usize) -> usize {
+/// How many pages `reach` bytes may touch: the head's, theirs, and one that a READ overshoots by.
+fn count(pages: &Range<*mut *mut bindings::page>, reach: usize) -> usize {
+    let all = (pages.end.addr() - pages.start.addr()) / size_of::<*mut bindings::page>();
     match reach {
         0 => 1,
-        // SAFETY: As the caller promises.
-        _ => (reach.div_ceil(PAGE_SIZE) + 2).min(unsafe { (*thread).rq_maxpages }),
+        _ => all.min(reach.div_ceil(PAGE_SIZE) + 2),
     }
 }
 
@@ -30,10 +40,11 @@ unsafe fn count(thread: *mut bindings::svc_rqst, reach: usize) -> usize {
 pub(super) unsafe fn clear(thread: *mut bindings::svc_rqst, reach: usize) {
     // SAFETY: sunrpc has just put a page of the thread's own in each entry of the array.
     unsafe {
+        let pages = compat::reply_pages(thread);
         // The head's page is new for each call.
         let first = usize::from(bindings::rpcrdma_new_pages_are_clear());
-        for index in first..count(thread, reach) {
-            bindings::rpcrdma_clear_page(*(*thread).rq_respages.add(index));
+        for index in first..count(&pages, reach) {
+            bindings::rpcrdma_clear_page(*pages.start.add(index));
         }
     }
 }
@@ -45,25 +56,28 @@ pub(super) unsafe fn clear(thread: *mut bindings::svc_rqst, reach: usize) {
 ///
 /// `thread` is the current thread's, and is done with its reply.
 pub(super) unsafe fn may_show_stale_bytes(thread: *mut bindings::svc_rqst, reach: usize) -> bool {
-    // SAFETY: As the caller promises.
+    // SAFETY: The thread is ours, and so are these fields.
     reach > 0 && unsafe { !(*thread).rq_deferred.is_null() && (*thread).rq_res.page_len > 0 }
 }
 
-/// Has sunrpc replace every page that the reply may have touched, and that may now be leased.
+/// Has sunrpc replace every page that the reply may have touched, and that a device may now be
+/// reading.
 ///
 /// # Safety
 ///
 /// `thread` is the current thread's, and is done with its reply.
 pub(super) unsafe fn give_up(thread: *mut bindings::svc_rqst, reach: usize) {
-    // SAFETY: sunrpc drops and replaces the entries before `rq_next_page`, which stays in the array.
+    // SAFETY: sunrpc drops and replaces the entries before `rq_next_page`, which stays in the
+    // array.
     unsafe {
         let reply = &(*thread).rq_res;
-        let touched = (*thread).rq_respages.add(count(thread, reach));
+        let pages = compat::reply_pages(thread);
+        let touched = pages.start.add(count(&pages, reach));
         let mut next = (*thread).rq_next_page.max(touched);
         // The GETACL encoders use pages without saying so.
         let used = ((reply.page_base + reply.page_len) as usize).div_ceil(PAGE_SIZE);
         let end = reply.pages.wrapping_add(used);
-        if reply.page_len > 0 && (next..=(*thread).rq_page_end).contains(&end) {
+        if reply.page_len > 0 && (next..=pages.end).contains(&end) {
             next = end;
         }
         (*thread).rq_next_page = next;

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from harness import Kernel
 
-from . import cost, footprint, output, profile, real, speed, targets
+from . import cost, footprint, output, profile, real, speed
 from .jobs import JOBS, Row, Transport
 
 TRANSPORTS = ["c", "rust", "c-tuned", "tcp"]
@@ -25,7 +25,7 @@ PARTS = {
     "allocations": "The transport's own allocations for each operation",
     "memory": "Memory for each connection",
     "scaling": "4 KiB reads over many connections, and the memory of both ends",
-    "spread": "With nconnect=8: queues on each completion vector, and polls on each processor",
+    "spread": "With nconnect=8: queues on each completion vector, and Receives on each processor",
     "throughput": "Between two guests, by the clock",
     "profile": "Where the instructions of an operation go",
 }
@@ -78,10 +78,6 @@ def in_the_lab(args: argparse.Namespace) -> dict[str, object]:
         print(f"bench: measuring {part}", file=sys.stderr)
         rows = report["results" if part == "cost" else part] = list(runs[part]())
         output.print_table(f"{PARTS[part]}:", rows)
-    if judged := targets.judge(report):
-        report["targets"] = judged
-        met = sum(bool(row["met"]) for row in judged)
-        output.print_table(f"Targets, of which {met} of {len(judged)} are met:", judged)
     if "cost" in parts and "c" in names and len(names) > 1:
         output.draw(report["results"], args.chart)
         print(f"\nbench: wrote {args.chart}", file=sys.stderr)

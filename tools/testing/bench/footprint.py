@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from harness import Guest, Kernel, Mount, Pair
 from harness.memory import in_use, transport_allocations
 
-from .jobs import JOBS, KIB, MIB, Load, Row, Transport, Workload
+from .jobs import JOBS, KIB, MIB, Load, Row, Transport, Workload, run_once
 
 #: The most that one mount can have.
 NCONNECT = 16
@@ -33,8 +33,7 @@ def connect(pair: Pair, count: int, index: int = 0) -> Mount:
     pair.server.defer(f"ip address del {address}/24 dev eth0")
     path = f"/mnt/{index}"
     mount = pair.client.mount(pair.server, "3", f"nconnect={count}", path=path, address=address)
-    with Load(Workload("read", 4 * KIB, 1, 2 * count), mount) as load:
-        load.run()
+    run_once(Workload("read", 4 * KIB, 1, 2 * count), mount)
     if [xprt.connects for xprt in mount.xprts()] != [1] * count:
         raise AssertionError(f"{mount} does not have {count} connections")
     return mount
@@ -64,16 +63,14 @@ def memory(kernel: Kernel) -> Iterator[Row]:
             # What only the first connection needs, or nfsd under load, is not to be counted.
             first = connect(pair, 1)
             for job in HEAVY_LOAD:
-                with Load(job.times(0.25), first) as load:
-                    load.run()
+                run_once(job.times(0.25), first)
             disconnect(pair, first)
             before = {guest: in_use(guest) for guest in pair.guests}
             mount = connect(pair, NCONNECT, 1)
             for state, jobs in (("fresh", []), ("loaded", HEAVY_LOAD), ("rested", [])):
                 time.sleep(REST if state == "rested" else 0)
                 for job in jobs:
-                    with Load(job, mount) as load:
-                        load.run()
+                    run_once(job, mount)
                 yield {"state": state, **transport.label()} | {
                     f"{guest.name}_kib": (in_use(guest) - earlier) / NCONNECT
                     for guest, earlier in before.items()
@@ -88,8 +85,7 @@ def allocations(kernel: Kernel) -> Iterator[Row]:
             mount = transport.mount(pair)
             for name in SMALL_JOBS:
                 # The pools follow the depth of the queue, and their growth is not steady state.
-                with Load(JOBS[name].times(0.5), mount) as load:
-                    load.run()
+                run_once(JOBS[name].times(0.5), mount)
                 job = JOBS[name]._replace(repeats=64)
                 with Load(job, mount) as load, transport_allocations(pair.client) as found:
                     load.run()
@@ -102,10 +98,8 @@ def scaling(kernel: Kernel) -> Iterator[Row]:
 
     def row(guest: Guest, count: int) -> Row:
         # A connection has made all its buffers after 32 calls. Load adds a quarter to these.
-        with Load(Workload("read", 4 * KIB, 32, 28 * count), *mounts) as load:
-            load.run()
-        with Load(JOBS["read-4k"], *mounts) as load:
-            each, _ = load.run()
+        run_once(Workload("read", 4 * KIB, 32, 28 * count), *mounts)
+        each, _ = run_once(JOBS["read-4k"], *mounts)
         return {"connections": count, "instructions": each, "kib": in_use(guest) - before}
 
     with Pair(kernel, single=True, icount=True) as pair:

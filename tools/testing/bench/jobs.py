@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from harness import EXPORT, GuestError, Mount, Pair, program
-from harness.workload import exact
+from harness import EXPORT, GuestError, Mount, Pair, load
+from harness.exact import exact
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -22,10 +22,9 @@ class Workload(NamedTuple):
     repeats: int
 
     def command(self, folders: Sequence[object]) -> str:
-        """Runs load.c in folders that `populate` has filled."""
+        """Runs load/timed.c in folders that `populate` has filled."""
         name = "directory" if self.operation == "readdir" else "file"
-        words = [program("bench/load.c", "-static"), *self, *(f"{f}/{name}" for f in folders)]
-        return "exec " + shlex.join(map(str, words))
+        return load("timed", *self, *(f"{folder}/{name}" for folder in folders))
 
     def times(self, factor: float) -> "Workload":
         return self._replace(repeats=max(self.depth, round(self.repeats * factor)))
@@ -126,3 +125,8 @@ class Load:
             raise GuestError(f"a connection broke during {self._job}")
         self._process.close_stdin()
         self._process.wait()
+
+
+def run_once(job: Workload, *mounts: Mount) -> tuple[float, int]:
+    with Load(job, *mounts) as load:
+        return load.run()

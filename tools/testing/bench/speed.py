@@ -3,12 +3,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from harness import Kernel, Pair
-from harness.trace import tracing
+from harness.trace import probe, tracing
 
-from .jobs import JOBS, Load, Row, Transport, rates
+from .jobs import JOBS, Row, Transport, rates, run_once
 
 JOB_NAMES = ["read-4k", "write-4k", "read-1m", "write-1m"]
 
@@ -19,28 +18,24 @@ def throughput(kernel: Kernel, jobs: Sequence[str], transports: Sequence[Transpo
         for transport in transports:
             mount = transport.mount(pair)
             for name in jobs:
-                with Load(JOBS[name], mount) as load:
-                    rows.append(
-                        {"job": name, **transport.label(), **rates(JOBS[name], *load.run())}
-                    )
+                figures = rates(JOBS[name], *run_once(JOBS[name], mount))
+                rows.append({"job": name, **transport.label(), **figures})
             pair.reset()
     return sorted(rows, key=lambda row: jobs.index(str(row["job"])))
 
 
 def spread(kernel: Kernel) -> Iterator[Row]:
-    """For `nconnect=8`: the queues on each completion vector, and the polls on each processor."""
-    made = partial(tracing, filters={"rdma_core/cq_alloc": ""}, stacks=False)
-    polled = partial(tracing, filters={"rdma_core/cq_poll": "rc > 0"}, stacks=False)
+    """For `nconnect=8`: the queues on each completion vector, and the Receives on each CPU."""
+    receives = {"rpcrdma/xprtrdma_wc_receive": "", "rpcrdma/svcrdma_wc_recv": ""}
     with Pair(kernel) as pair:
-        Transport("rust").set_up(pair)
-        with made(pair.client) as ours, made(pair.server) as theirs:
-            mount = pair.mount("4.2", "nconnect=8")
-            load = Load(JOBS["read-4k-deep"].times(0.25), mount)
-        with load, polled(pair.client) as near, polled(pair.server) as far:
-            load.run()
-        for guest, queues, polls in ((pair.client, ours, near), (pair.server, theirs, far)):
-            vectors = Counter(queue.field("comp_vector") for queue in queues)
-            for cpu, count in sorted(Counter(poll.cpu for poll in polls).items()):
-                share = 100 * count / len(polls)
+        for guest in pair.guests:
+            Transport("rust").set_up(pair)
+            made = probe(guest, "__ib_create_cq", "vector=+4($arg5):u32")
+            with tracing(guest, receives | {made: ""}, stacks=False) as events:
+                run_once(JOBS["read-4k-deep"].times(0.25), pair.mount("4.2", "nconnect=8"))
+            vectors = Counter(event.field("vector") for event in events)
+            cpus = Counter(event.cpu for event in events if not event.field("vector"))
+            for cpu, count in sorted(cpus.items()):
+                share = 100 * count / cpus.total()
                 yield {"end": guest.name, "cpu": cpu, "queues": vectors[str(cpu)], "percent": share}
-        pair.reset()
+            pair.reset()

@@ -166,6 +166,8 @@ static int run_on_device(const char *command, char *args)
 		err = fault_add_iommu(dev, FAULT_MERGE);
 	else if (!strcmp(command, "bounce"))
 		err = fault_add_iommu(dev, strcmp(name, "quietly") ? FAULT_BOUNCE : FAULT_BOUNCE_QUIETLY);
+	else if (!strcmp(command, "moderate"))
+		fault_offer_moderation(dev);
 	else if (!strcmp(command, "provoke"))
 		err = fault_provoke(dev, name);
 	else

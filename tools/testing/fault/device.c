@@ -161,6 +161,7 @@ static int wrap_device(struct device *device)
 	WRAP(drain_sq);
 	WRAP(map_mr_sg);
 	WRAP(modify_qp);
+	WRAP(poll_cq);
 	WRAP(post_recv);
 	WRAP(post_send);
 	WRAP(alloc_mr);

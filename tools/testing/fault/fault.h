@@ -82,16 +82,14 @@ struct fault_device {
 };
 
 struct fault_cq {
-	struct list_head node;
-	struct ib_cq *ib;
+	bool has_slots;		/* its QPs are ours, so that each wr_id is a slot */
 	u32 depth;
 	u32 owed;		/* completions that a flush would add */
 };
 
-/* Stands in for one work request's ib_cqe until the request completes. */
+/* Stands in for one work request's wr_id until the request completes. */
 struct fault_slot {
-	struct ib_cqe cqe;
-	struct ib_cqe *real;
+	u64 real;
 	struct list_head node;
 	struct fault_queue *queue;
 	u32 key;		/* of the region that it changes */
@@ -150,6 +148,8 @@ int fault_provoke(struct fault_device *dev, const char *steps);
 
 /* queue.c */
 struct fault_qp *__fault_qp(struct ib_qp *ib);
+struct fault_cq *fault_cq(struct ib_cq *ib);
+void fault_offer_moderation(struct fault_device *dev);
 int fault_create_cq(struct ib_cq *ib, const struct ib_cq_init_attr *attr,
 		    struct uverbs_attr_bundle *bundle);
 int fault_destroy_cq(struct ib_cq *ib, struct ib_udata *udata);
@@ -169,6 +169,7 @@ void __fault_region_lose(struct fault_qp *qp, u32 key);
 void __fault_retire(struct fault_slot *slot);
 int fault_post_send(struct ib_qp *ib, const struct ib_send_wr *wr, const struct ib_send_wr **bad);
 int fault_post_recv(struct ib_qp *ib, const struct ib_recv_wr *wr, const struct ib_recv_wr **bad);
+int fault_poll_cq(struct ib_cq *ib, int room, struct ib_wc *wc);
 void fault_drain_sq(struct ib_qp *ib);
 void fault_drain_rq(struct ib_qp *ib);
 

@@ -11,7 +11,7 @@
 #define SPARE_SLOTS 256
 
 LIST_HEAD(fault_qps);
-static LIST_HEAD(cqs);
+static DEFINE_XARRAY(cqs);
 static DEFINE_HASHTABLE(qp_table, 6);
 
 struct fault_qp *__fault_qp(struct ib_qp *ib)
@@ -25,15 +25,20 @@ struct fault_qp *__fault_qp(struct ib_qp *ib)
 	return NULL;
 }
 
-static struct fault_cq *find_cq(struct ib_cq *ib)
+struct fault_cq *fault_cq(struct ib_cq *ib)
 {
-	struct fault_cq *cq;
+	return xa_load(&cqs, (unsigned long)ib);
+}
 
-	guard(spinlock_irqsave)(&fault_lock);
-	list_for_each_entry(cq, &cqs, node)
-		if (cq->ib == ib)
-			return cq;
-	return NULL;
+static int accept_moderation(struct ib_cq *ib, u16 count, u16 period)
+{
+	return 0;
+}
+
+void fault_offer_moderation(struct fault_device *dev)
+{
+	dev->ib->ops.modify_cq = accept_moderation;
+	dev->ib->use_cq_dim = true;
 }
 
 int fault_create_cq(struct ib_cq *ib, const struct ib_cq_init_attr *attr,
@@ -43,24 +48,24 @@ int fault_create_cq(struct ib_cq *ib, const struct ib_cq_init_attr *attr,
 	struct fault_cq *cq;
 	int err;
 
-	/* Only the CQs of ib_alloc_cq() have this array, and complete through ib_cqe. */
-	if (!ib->wc || READ_ONCE(dev->registrar) == current)
+	/* Only those of user space come with a bundle. */
+	if (bundle || READ_ONCE(dev->registrar) == current)
 		return dev->real.create_cq(ib, attr, bundle);
 	if (attr->cqe > dev->ib->attrs.max_cqe)
 		return fault_refuse_limit();
 	cq = kzalloc_obj(*cq);
 	if (!cq)
 		return -ENOMEM;
-	err = fault_inject(FAULT_CREATE_CQ) ?: dev->real.create_cq(ib, attr, bundle);
+	err = xa_insert(&cqs, (unsigned long)ib, cq, GFP_KERNEL) ?:
+	      fault_inject(FAULT_CREATE_CQ) ?: dev->real.create_cq(ib, attr, bundle);
 	if (err) {
 		kfree(cq);
+		xa_erase(&cqs, (unsigned long)ib);
 		return err;
 	}
-	cq->ib = ib;
 	cq->depth = ib->cqe = attr->cqe;
 
 	guard(spinlock_irqsave)(&fault_lock);
-	list_add(&cq->node, &cqs);
 	fault_gauge.live_cqs++;
 	dev->objects++;
 	return 0;
@@ -89,7 +94,6 @@ static void forget_cq(struct fault_device *dev, struct fault_cq *cq)
 		}
 	}
 	guard(spinlock_irqsave)(&fault_lock);
-	list_del(&cq->node);
 	fault_gauge.live_cqs--;
 	dev->objects--;
 	kfree(cq);
@@ -98,7 +102,7 @@ static void forget_cq(struct fault_device *dev, struct fault_cq *cq)
 int fault_destroy_cq(struct ib_cq *ib, struct ib_udata *udata)
 {
 	struct fault_device *dev = fault_device(ib->device);
-	struct fault_cq *cq = find_cq(ib);
+	struct fault_cq *cq = xa_erase(&cqs, (unsigned long)ib);
 
 	if (cq)
 		forget_cq(dev, cq);
@@ -109,7 +113,8 @@ static int init_queue(struct fault_qp *qp, struct fault_queue *queue, struct ib_
 		      u32 depth, u32 sges)
 {
 	queue->qp = qp;
-	queue->cq = find_cq(cq);
+	queue->cq = fault_cq(cq);
+	queue->cq->has_slots = true;
 	queue->depth = depth;
 	queue->sges = sges;
 	INIT_LIST_HEAD(&queue->free);
@@ -147,8 +152,8 @@ int fault_create_qp(struct ib_qp *ib, struct ib_qp_init_attr *attr, struct ib_ud
 	struct fault_qp *qp;
 	int err;
 
-	if (udata || attr->qp_type != IB_QPT_RC || !find_cq(attr->send_cq) ||
-	    !find_cq(attr->recv_cq))
+	if (udata || attr->qp_type != IB_QPT_RC || !fault_cq(attr->send_cq) ||
+	    !fault_cq(attr->recv_cq))
 		return dev->real.create_qp(ib, attr, udata);
 	qp = kzalloc_obj(*qp);
 	if (!qp)

@@ -35,13 +35,14 @@ static void inject_error(struct fault_queue *queue, bool send, struct ib_wc *wc)
 		wc->status = IB_WC_WR_FLUSH_ERR;
 	} else if (__fault_inject(send ? FAULT_SEND_COMPLETION : FAULT_RECV_COMPLETION)) {
 		wc->status = send ? IB_WC_RETRY_EXC_ERR : IB_WC_LOC_LEN_ERR;
+		wc->vendor_err = send ? 0x81 : 0;
 		queue->flushing = true;
 		WRITE_ONCE(queue->qp->doomed, true);
 		schedule_work(&fault_doom_work);
 	}
 }
 
-static struct ib_cqe *account(struct fault_slot *slot, struct ib_wc *wc)
+static u64 account(struct fault_slot *slot, struct ib_wc *wc)
 {
 	struct fault_queue *queue = slot->queue;
 	struct fault_qp *qp = queue->qp;
@@ -73,18 +74,18 @@ static struct ib_cqe *account(struct fault_slot *slot, struct ib_wc *wc)
 	return slot->real;
 }
 
-static void slot_done(struct ib_cq *cq, struct ib_wc *wc)
+int fault_poll_cq(struct ib_cq *ib, int room, struct ib_wc *wc)
 {
-	wc->wr_cqe = account(container_of(wc->wr_cqe, struct fault_slot, cqe), wc);
-	if (wc->wr_cqe)
-		wc->wr_cqe->done(cq, wc);
-	else
-		WARN_ON_ONCE(wc->status == IB_WC_SUCCESS);
+	int count = fault_device(ib->device)->real.poll_cq(ib, room, wc);
+	struct fault_cq *cq = fault_cq(ib);
+
+	for (int i = 0; cq && cq->has_slots && i < count; i++)
+		wc[i].wr_id = account((struct fault_slot *)wc[i].wr_id, &wc[i]);
+	return count;
 }
 
 /* Returns the slot for the next request, which stays free until commit_slot(). */
-static struct fault_slot *next_slot(struct fault_queue *queue, struct ib_cqe *cqe, u32 sges,
-				    u32 max_sges)
+static struct fault_slot *next_slot(struct fault_queue *queue, u64 id, u32 sges, u32 max_sges)
 {
 	struct fault_device *dev = queue->qp->dev;
 	const char *name = queue == &queue->qp->sq ? "send" : "receive";
@@ -103,8 +104,7 @@ static struct fault_slot *next_slot(struct fault_queue *queue, struct ib_cqe *cq
 		fault_violation(dev, "completion queue overrun at depth %u", queue->cq->depth);
 	fault_peak(peak_sges, sges);
 	slot = list_first_entry(&queue->free, struct fault_slot, node);
-	slot->cqe.done = slot_done;
-	slot->real = cqe;
+	slot->real = id;
 	slot->changes_region = false;
 	slot->signalled = true;
 	return slot;
@@ -193,12 +193,12 @@ static int post_one_send(struct fault_qp *qp, const struct ib_send_wr *wr)
 		fault_violation(qp->dev, "unexpected opcode %d", wr->opcode);
 		return -EINVAL;
 	}
-	slot = next_slot(&qp->sq, wr->wr_cqe, sges, max_sges);
+	slot = next_slot(&qp->sq, wr->wr_id, sges, max_sges);
 	if (IS_ERR(slot))
 		return PTR_ERR(slot);
 	slot->signalled = qp->signal_all || wr->send_flags & IB_SEND_SIGNALED;
 	copy.wr.next = NULL;
-	copy.wr.wr_cqe = &slot->cqe;
+	copy.wr.wr_id = (uintptr_t)slot;
 	err = qp->dev->real.post_send(qp->ib, &copy.wr, &bad);
 	if (err)
 		return err;
@@ -209,7 +209,7 @@ static int post_one_send(struct fault_qp *qp, const struct ib_send_wr *wr)
 
 static int post_one_recv(struct fault_qp *qp, const struct ib_recv_wr *wr)
 {
-	struct fault_slot *slot = next_slot(&qp->rq, wr->wr_cqe, wr->num_sge, qp->rq.sges);
+	struct fault_slot *slot = next_slot(&qp->rq, wr->wr_id, wr->num_sge, qp->rq.sges);
 	struct ib_recv_wr copy = *wr;
 	const struct ib_recv_wr *bad;
 	int err;
@@ -217,7 +217,7 @@ static int post_one_recv(struct fault_qp *qp, const struct ib_recv_wr *wr)
 	if (IS_ERR(slot))
 		return PTR_ERR(slot);
 	copy.next = NULL;
-	copy.wr_cqe = &slot->cqe;
+	copy.wr_id = (uintptr_t)slot;
 	err = qp->dev->real.post_recv(qp->ib, &copy, &bad);
 	if (err)
 		return err;

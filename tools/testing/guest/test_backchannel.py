@@ -3,19 +3,13 @@
 
 import pytest
 
-CLIENTS = "/proc/fs/nfsd/clients/*"
-
-
-def server_says(pair, file, text):
-    return text in pair.server.run(f"cat {CLIENTS}/{file}").stdout
-
 
 def recall(pair, mount, recalls, name):
     pair.server.write(f"/export/{name}", "old\n")
-    pair.server.wait_until(lambda: server_says(pair, "info", "callback state: UP"), "a backchannel")
+    pair.server.nfsd.wait_for_backchannel()
     holder = pair.client.start(f"exec 3<{mount}/{name}; echo open; read -r _; cat {mount}/{name}")
     holder.expect("open")
-    assert server_says(pair, "states", "type: deleg")
+    assert "type: deleg" in pair.server.nfsd.client_state("states")
     returned = mount.operation("DELEGRETURN").calls
 
     # The server's own open waits until the delegation is back.

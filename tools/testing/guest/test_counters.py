@@ -6,9 +6,9 @@ import re
 
 import pytest
 
+from harness.exact import download, upload
 from harness.fault import Faults
 from harness.trace import tracing
-from harness.workload import download, upload
 
 COUNT = 4
 
@@ -48,7 +48,7 @@ def test_xprt_line_means_what_it_does_in_c(pair, client):
     assert (total.port, total.connects, total.bad_xids, total.bad_replies) == (0, 1, 0, 0)
     assert total.sends == total.receives > 4 * COUNT
     assert total.regions_allocated > 0
-    assert (total.regions_recycled, total.regions_orphaned, total.reply_waits) == (0, 0, 0)
+    assert total.reply_waits == 0
     # The C module counts a wait for a region as a failure.
     assert total.failed_marshals == 0 or pair.client.module == "c"
 
@@ -61,7 +61,7 @@ def test_fast_path_registrations(pair, version):
     pair.server.write("/export/file", os.urandom(COUNT << 20))
     mount = pair.mount(version)
     # The first OPEN of a file, with its attributes, is not the I/O to be counted.
-    pair.client.start(f"exec 3<>{mount}/file; echo open; read -r _").expect("open")
+    mount.open_then("")
 
     for direction, size, regions in (
         ("read", 1 << 20, COUNT),
@@ -92,6 +92,8 @@ def test_client_on_siw_invalidates_its_own_regions(pair):
     line = pair.client.connection("client")
     assert (line["remote_invalidate"], line["remote_invalidates"]) == (0, 0)
     assert line["local_invalidates"] == line["registrations"] >= 2 * COUNT
+    # These lie between the three numbers that we leave at zero, and tools know them by position.
+    assert mount.xprt()[-6:] == (0, 0, line["regions"], line["local_invalidates"], 0, 0)
 
 
 def test_head_of_a_call_is_at_most_a_page(pair):

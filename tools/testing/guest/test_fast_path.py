@@ -6,7 +6,7 @@ from random import randbytes
 import pytest
 
 from bench import footprint
-from bench.jobs import JOBS, KIB, Load, Transport, Workload
+from bench.jobs import JOBS, KIB, Load, Transport, Workload, run_once
 from harness.memory import in_use, transport_allocations
 from harness.trace import tracing
 
@@ -77,8 +77,7 @@ def test_small_calls_allocate_nothing(pair):
         return near + far
 
     for name in ("read-4k", "write-4k", "getattr"):
-        with Load(JOBS[name].times(0.2), mount) as load:
-            load.run()
+        run_once(JOBS[name].times(0.2), mount)
         assert allocations(JOBS[name].times(0.05)) == []
     assert allocations(Workload("read", 64 * KIB, 1, 4)), "a list of 16 pages should have shown"
 
@@ -90,8 +89,7 @@ def test_many_busy_clients_take_bounded_memory(pair):
     mounts = [footprint.connect(pair, 16, index) for index in range(8)]
     levels = []
     for _ in range(2):
-        with Load(Workload("read", 16 * KIB, 128, 2000), *mounts) as load:
-            load.run()
+        run_once(Workload("read", 16 * KIB, 128, 2000), *mounts)
         levels.append(in_use(pair.server) - before)
     lines = pair.server.connections("server")
     pair.client.unmount_all()

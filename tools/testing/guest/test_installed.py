@@ -4,9 +4,11 @@
 import pytest
 
 from harness import Guest
-from harness.workload import PAYLOAD, download, upload
+from harness.exact import PAYLOAD, download, upload
 from installation import builds
 from installation.system import C_MODULE, DEBIAN, MODULES, RELEASE
+
+pytestmark = pytest.mark.slow
 
 #: dpkg, DKMS and depmod start many processes, and read many files.
 SLOW = 600

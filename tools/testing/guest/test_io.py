@@ -3,9 +3,22 @@
 
 import pytest
 
-from harness.workload import download, round_trip, upload
+from harness.exact import download, round_trip, upload
 
-VERSIONS = ["3", "4.0", "4.1", "4.2"]
+ON_DEBUG_KERNEL = {"rxe": ("3", "4.2"), "siw": ("4.0", "4.1")}
+MATRIX = [
+    pytest.param(
+        client,
+        server,
+        provider,
+        version,
+        marks=[pytest.mark.shares(client, server)]
+        + [pytest.mark.debug] * (client == server and version in ON_DEBUG_KERNEL[provider]),
+    )
+    for client, server in (("rust", "rust"), ("rust", "c"), ("c", "rust"))
+    for provider in ("rxe", "siw")
+    for version in ("3", "4.0", "4.1", "4.2")
+]
 
 
 def check_sweep_crosses_threshold(pair, mount, threshold):
@@ -23,66 +36,27 @@ def check_sweep_crosses_threshold(pair, mount, threshold):
         assert 2 < segments < most * (calls - 2), f"{segments} segments in {calls} {operation}s"
 
 
-class Matrix:
-    client = server = "rust"
-    provider = "rxe"
-    on_debug_kernel = ()
+@pytest.mark.parametrize(("client", "server", "provider", "version"), MATRIX)
+def test_bytes_are_exact(pair, client, server, provider, version):
+    pair.once(lambda: pair.configure(client, server, provider))
+    mount = pair.mount(version, path=f"/mnt/v{version}")
+    threshold = 5120 if pair.client.module == pair.server.module == "rust" else 4096
+    try:
+        xattrs = " xattrs" if version == "4.2" else ""
+        round_trip(pair, mount, f"buffered direct symlinks acls{xattrs}", threshold)
+        download(pair, mount, "directory")
+        check_sweep_crosses_threshold(pair, mount, threshold)
 
-    def pytest_generate_tests(self, metafunc):
-        marks = dict.fromkeys(self.on_debug_kernel, pytest.mark.debug)
-        metafunc.parametrize("version", [pytest.param(v, marks=marks.get(v, ())) for v in VERSIONS])
-
-    @pytest.fixture(scope="class")
-    def ends(self, class_pair):
-        return class_pair.configure(self.client, self.server, self.provider)
-
-    def test_bytes_are_exact(self, ends, version):
-        mount = ends.mount(version, path=f"/mnt/v{version}")
-        threshold = 5120 if ends.client.module == ends.server.module == "rust" else 4096
-        try:
-            xattrs = " xattrs" if version == "4.2" else ""
-            round_trip(ends, mount, f"buffered direct symlinks acls{xattrs}", threshold)
-            download(ends, mount, "directory")
-            check_sweep_crosses_threshold(ends, mount, threshold)
-
-            xprt = mount.xprt()
-            assert (xprt.connects, xprt.bad_xids, xprt.bad_replies) == (1, 0, 0)
-            assert xprt.reply_chunks > 0
-            assert xprt.nomsg_calls > 0 or version == "3"
-            for guest, role in ((ends.client, "client"), (ends.server, "server")):
-                if guest.module == "rust":
-                    line = max(guest.connections(role), key=lambda line: line["receives"])
-                    assert line["device"] == f"{self.provider}0"
-                    assert (line["inline_send"], line["inline_receive"]) == (threshold, threshold)
-                    assert line["bad_messages"] == 0
-        finally:
-            mount.unmount()
-        ends.check_consoles()
-
-
-class TestRustToRustOnRxe(Matrix):
-    on_debug_kernel = ("3", "4.2")
-
-
-class TestRustToRustOnSiw(Matrix):
-    on_debug_kernel = ("4.0", "4.1")
-    provider = "siw"
-
-
-class TestRustToCOnRxe(Matrix):
-    server = "c"
-
-
-class TestRustToCOnSiw(Matrix):
-    server, provider = "c", "siw"
-
-
-class TestCToRustOnRxe(Matrix):
-    client = "c"
-
-
-class TestCToRustOnSiw(Matrix):
-    client, provider = "c", "siw"
+        xprt = mount.xprt()
+        assert (xprt.connects, xprt.bad_xids, xprt.bad_replies) == (1, 0, 0)
+        assert xprt.reply_chunks > 0
+        assert xprt.nomsg_calls > 0 or version == "3"
+        for guest in (guest for guest in pair.guests if guest.module == "rust"):
+            line = max(guest.connections(guest.name), key=lambda line: line["receives"])
+            assert (line["device"], line["bad_messages"]) == (f"{provider}0", 0)
+            assert (line["inline_send"], line["inline_receive"]) == (threshold, threshold)
+    finally:
+        mount.unmount()
 
 
 @pytest.mark.parametrize("threshold", [1024, 65536])

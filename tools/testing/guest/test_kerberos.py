@@ -3,19 +3,15 @@
 
 import pytest
 
-from peer import nfs3
+from harness.worker import Worker, pattern
+from peer import nfs3, rpc
 from peer.lab import PEER_PORT, Stage
 from peer.realm import Realm
 from peer.wire import NOMSG
-from peer.worker import Worker, pattern
+from peer.xdr import opaque, words
 
 FLAVOURS = {"krb5": 390003, "krb5i": 390004, "krb5p": 390005}
 SIZES = [1, 901, 4096, 4901, 70_001]
-DISCONNECT = """
-for file in /sys/kernel/sunrpc/xprt-switches/*/xprt-*-rdma/dstaddr; do
-    read -r address <"$file"; echo "$address" >"$file"
-done
-"""
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +79,7 @@ def test_calls_in_flight_survive_a_reconnect(pair, realm):
             writer.begin("write", f"{mount}/{flavour}", 0, 100_001)
             reader.begin("read", f"{mount}/source", 0, 100_001)
             pair.client.wait_until(lambda: mount.xprt().since(before).sends >= 8, "the calls")  # noqa: B023
-            pair.client.run(DISCONNECT)
+            mount.disconnect()
         assert (writer.result(), reader.result()) == (100_001, 100_001)
         assert pair.server.read_bytes(f"/export/{flavour}") == pattern(100_001)
         assert mount.xprt().connects > before.connects
@@ -97,7 +93,6 @@ def stage(pair):
     yield stage
     pair.client.unmount_all()
     stage.end_test()
-    stage.close()
 
 
 def test_protected_messages_are_never_reduced(pair, stage, realm):
@@ -136,3 +131,26 @@ def test_protected_messages_are_never_reduced(pair, stage, realm):
         assert {(True, False), (False, True)} <= forms
         forms.clear()
         mount.unmount()
+
+
+GSSPROXY = """exec python3 -u -c '
+import socket
+listener = socket.create_server("/var/run/gssproxy.sock", family=socket.AF_UNIX)
+open("/proc/net/rpc/use-gss-proxy", "wb", buffering=0).write(b"1")
+print("ready")
+print("token", b"x" * 8192 in listener.accept()[0].recv(9000, socket.MSG_WAITALL))'"""
+
+
+@pytest.mark.slow
+def test_token_may_go_on_after_a_read_chunk(pair):
+    """`gss_read_proxy_verf` looks for the tail in the pages. A boot chooses gssproxy only once."""
+    pair.power_off()
+    pair.boot()
+    peer, proxy = Stage(pair.configure()).connect(), pair.server.start(GSSPROXY)
+    proxy.expect("ready")
+    init, chunk = words(rpc.RPCSEC_GSS) + opaque(words(1, 1, 0, 1, 0)), b"x" * 8192
+    token = opaque(opaque(chunk) + bytes(2000))
+    peer.send(peer.chunked(rpc.call(rpc.NFS, 3, 0, token, init), chunk))
+    proxy.expect("token True")
+    pair.check_consoles()
+    pair.power_off()

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness import EXPORT, PORT, Guest
-from harness.workload import round_trip
+from harness.exact import round_trip
 
 
 def install_only(pair):

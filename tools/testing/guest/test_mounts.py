@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from harness import EXPORT, PORT, Mount, program
-from harness.workload import exact, round_trip
+from harness import EXPORT, PORT, Mount, load
+from harness.exact import exact, round_trip
 
 STATUS = "/proc/fs/rpcrdma/connections"
 RECEIVES = "/proc/sys/sunrpc/svc_rdma/rdma_stat_recv"
@@ -131,7 +131,7 @@ def test_swap(pair):
     )
     client.defer(f"rmdir {group}; umount /sys/fs/cgroup")
 
-    client.run(f"echo $$ >{group}/cgroup.procs; exec {program('guest/occupy.c')} 14", 180)
+    client.run(f"echo $$ >{group}/cgroup.procs; {load('occupy', 14)}", 180)
 
     line = client.connection("client")
     assert min(line["bytes_sent"], line["bytes_received"]) > 4 << 20

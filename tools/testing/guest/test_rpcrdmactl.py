@@ -51,16 +51,16 @@ def changed(guest, do, undo):
         guest.run(undo)
 
 
-def write(pair):
-    pair.client.run("dd if=/dev/zero of=/mnt/nfs/file bs=1M count=2 oflag=direct")
+def write(client):
+    client.run("dd if=/dev/zero of=/mnt/nfs/file bs=1M count=2 oflag=direct")
 
 
+@pytest.mark.shares
 class TestWatching:
-    @pytest.fixture(scope="class")
-    def ends(self, class_pair):
-        class_pair.configure().mount("3")
-        write(class_pair)
-        return class_pair
+    @pytest.fixture
+    def ends(self, pair):
+        pair.once(lambda: write(pair.configure().mount("3").guest))
+        return pair
 
     def test_status_as_json_is_the_status_file(self, ends):
         found = report(ends.client, "status")
@@ -92,7 +92,7 @@ class TestWatching:
         job = ends.client.start(f"exec {CTL} top --json --interval 0.3")
         (idle,) = json.loads(job.readline())["connections"]
         assert idle["bytes_sent_per_second"] == 0
-        write(ends)
+        write(ends.client)
         total, moved, row = ends.client.connection("client")["bytes_sent"], 0, idle
         while row["bytes_sent"] < total:
             sample = json.loads(job.readline())
@@ -103,11 +103,11 @@ class TestWatching:
 
     def test_top_as_text(self, ends):
         text = ends.client.run(f"{CTL} top --interval 0.1 --count 2").stdout
-        assert text.count("connections: 1, sent: 0/s") == 2
+        assert text.count("connections: 1, sent: 0B/s") == 2
         assert "\x1b" not in text
         job = ends.server.start(f"exec {CTL} top --interval 0.3")
         job.expect(r"^ROLE +PEER +SENT/s +RCVD/s")
-        write(ends)
+        write(ends.client)
         job.expect(r"^server +192\.0\.2\.2:\d+ +\S+ +[\d.]+[KMG] ")
         job.kill()
 
@@ -153,6 +153,7 @@ def test_doctor_follows_a_host_being_set_up(pair):
     assert client.run(f"{CTL} doctor").stdout.endswith("No problem found.\n")
 
 
+@pytest.mark.shares
 class Doctor:
     """Each test leaves the two ends healthy for the next."""
 
@@ -160,9 +161,9 @@ class Doctor:
     tcp_only: str
     no_device: str
 
-    @pytest.fixture(scope="class")
-    def ends(self, class_pair):
-        return class_pair.configure(provider=self.provider)
+    @pytest.fixture
+    def ends(self, pair):
+        return pair.once(lambda: pair.configure(provider=self.provider))
 
     @pytest.mark.parametrize("target", ["server", "192.0.2.1", "2001:db8::1"])
     def test_healthy(self, ends, target):

@@ -9,8 +9,8 @@ from harness import CHECKOUT
 SKIP = 4
 
 
-def test_selftests(pair, kernel):
-    folder = kernel.scratch / "selftests"
+def test_selftests(pair):
+    folder = pair.kernel.scratch / "selftests"
     subprocess.run(["cp", "-r", CHECKOUT / "tools/testing/selftests", folder], check=True)
     subprocess.run(["make", "-s", "-C", folder, "clean", "all"], check=True)
     client = pair.configure().client

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from harness.workload import exact, round_trip
+from harness.exact import exact, round_trip
 
 pytestmark = pytest.mark.debug
 

@@ -6,7 +6,7 @@ from random import randbytes
 
 import pytest
 
-from peer.worker import Worker
+from harness.worker import Worker
 
 pytestmark = pytest.mark.debug
 

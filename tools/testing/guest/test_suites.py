@@ -6,9 +6,11 @@ import re
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 WHOLE = os.environ.get("RPCRDMA_SUITES") == "whole"
 DEADLINE = 4 * 3600 if WHOLE else 600
-PROGRAMS = "/cache/suites/bin"
+PROGRAMS = "/cache/crates/bin"
 
 PJDFSTEST_SETTINGS = """
 [features]
@@ -29,7 +31,7 @@ def test_nfstest_rdma(pair, version):
         "--tcpdump 'exec /usr/bin/tcpdump' --tbsize 32k --notty --rmtraces "
         + ("" if WHOLE else f"--runtest {chosen}")
     )
-    launcher = "/src/tools/testing/suites/run_nfstest.py"
+    launcher = "/src/tools/testing/guest/run_nfstest.py"
     job = client.run(f"python3 {launcher} {client.address} {options}", DEADLINE, check=False)
     summary = re.search(r"(\d+) tests \((\d+) passed, (\d+) failed.*", job.stdout)
     assert summary, str(job)

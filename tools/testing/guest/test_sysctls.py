@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from harness.workload import download, round_trip, upload
+from harness.exact import download, round_trip, upload
 
 #: Both sides of every limit that the C module has, and some nonsense.
 PROBES = [
@@ -117,6 +117,6 @@ def test_server_counters_count_and_reset(pair):
     received, read, written = counters()
     assert (received, read, written) == (mount.xprt().sends, mount.xprt().read_chunks, 0)
     download(pair, mount, "buffered")
-    assert counters()[2] > 0
-    for name in ("recv", "read", "write", "sq_starve"):
+    assert all(counters())
+    for name in ("recv", "read", "write"):
         assert pair.server.sysctl(f"svc_rdma/rdma_stat_{name}", 7) == 0

@@ -19,12 +19,16 @@ def nfsstat(guest, side):
     return {name: int(count) for name, count in re.findall(rf"v3 {side} +(\w+): +(\d+)", text)}
 
 
+@pytest.mark.shares
 class TestTools:
-    @pytest.fixture(scope="class")
-    def live(self, class_pair):
+    @pytest.fixture
+    def live(self, pair):
+        return pair.once(lambda: self.move_data(pair))
+
+    def move_data(self, pair):
         """NFSv3 is silent when idle, so every tool must see the same figures."""
-        client, server = class_pair.configure().client, class_pair.server
-        mount = class_pair.mount("3")
+        client, server = pair.configure().client, pair.server
+        mount = pair.mount("3")
         before = {"client": nfsstat(client, "client"), "server": nfsstat(server, "server")}
         client.run(
             f"dd if=/dev/zero of={mount}/file oflag=direct bs={SIZE} count={WRITES}\n"

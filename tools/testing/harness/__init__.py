@@ -16,20 +16,13 @@ A test gets booted guests from the `pair` fixture, with no adapter or module yet
         job.expect("ping")
         pair.server.defer("nft flush ruleset")                     # runs when the test ends
 
-Afterwards the fixture kills jobs, runs deferred commands, unmounts, stops nfsd, unloads the
-module (which resets its sysctls), removes all adapters, and fails the test if any of that hangs
-or a kernel reported a bug. Guests that broke, or that a test powered off, are booted again.
+Afterwards the pair is reset: that kills jobs, runs deferred commands, unmounts, stops nfsd, unloads
+the module (which resets its sysctls), removes all adapters, and fails the test if any of that hangs
+or a kernel reported a bug. Guests that broke, or that a test powered off, are booted again. There
+is no reset between tests with the same `shares` mark, which set up through `pair.once`.
 
 Guests see the lab's files, /src included, and cache them: a file must not change once a guest
-has read it. `program` compiles a C file for them. A script uses `with Pair(Kernel()) as pair:`.
-
-    machine.py  run, start, read, write, wait_until, log, wait_for_log, monitor
-    guest.py    load, unload, add_device, sysctl, connections, mount, defer, boot
-    nfs.py      guest.nfsd (start, stop, restart, stalled, frozen), Mount and its statistics
-    agent.py    Job: wait, expect, readline, send, kill
-    memory.py   in_use, transport_allocations
-    trace.py    tracing: tracepoints with their stacks
-    modules     the kernel modules that guests can load
+has read it. A script uses `with Pair(Kernel()) as pair:`.
 """
 
 from .agent import DeadlineError, GuestError, Job
@@ -37,7 +30,7 @@ from .guest import Connection, Guest
 from .kernel import Kernel
 from .nfs import EXPORT, PORT, Mount, Xprt
 from .pair import Pair
-from .programs import CHECKOUT, program
+from .programs import CHECKOUT, load, program
 
 __all__ = [
     "CHECKOUT",
@@ -52,5 +45,6 @@ __all__ = [
     "Mount",
     "Pair",
     "Xprt",
+    "load",
     "program",
 ]

@@ -134,6 +134,10 @@ class Faults:
         """
         self._command("bounce", self.guest.device, "quietly" * quietly)
 
+    def offer_moderation(self) -> None:
+        """Has the adapter ask for moderated interrupts."""
+        self._command("moderate", self.guest.device)
+
     def provoke(self, steps: str) -> None:
         """Misuses the verbs, to test the checker. See `fault/provoke.c`."""
         self._command("provoke", self.guest.device, steps)

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from .agent import GuestError
-from .programs import CHECKOUT, program
+from .programs import CHECKOUT
 
 CACHE = Path("/cache")
 ROOT_MODULES = ["9pnet_virtio", "9p", "overlay"]
@@ -61,7 +61,8 @@ class Kernel:
     def initramfs(self) -> Path:
         folder = self.scratch / "initramfs"
         folder.mkdir()
-        shutil.copy(program("harness/init.c", "-static"), folder / "init")
+        shutil.copy("/usr/bin/busybox", folder)
+        shutil.copy(Path(__file__).with_name("init"), folder)
         for index, module in enumerate(self._unpack(ROOT_MODULES)):
             shutil.copy(module, folder / f"{index:02}-{module.name}")
         archive = folder.with_suffix(".cpio")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .agent import GuestError, Job
 from .machine import Machine
-from .programs import program
+from .programs import load
 
 EXPORT = "/export"
 PORT = 20049
@@ -112,6 +112,15 @@ class Nfsd:
 
         self._guest.wait_until(are_waiting, f"{count} nfsd threads to wait for the disk", 50)
 
+    def client_state(self, name: str) -> str:
+        """The file `info` or `states` of all NFSv4 clients."""
+        return self._guest.run(f"cat /proc/fs/nfsd/clients/*/{name}").stdout
+
+    def wait_for_backchannel(self) -> None:
+        self._guest.wait_until(
+            lambda: "callback state: UP" in self.client_state("info"), "a backchannel"
+        )
+
     def stall(self) -> None:
         """Makes calls hang, acknowledged but unanswered, by stopping mountd."""
         self._guest.run("read -r pid </run/mountd.pid; kill -STOP $pid; exportfs -f")
@@ -205,19 +214,33 @@ class Mount:
     def unmount(self, timeout: float = 60) -> None:
         self.guest.run(f"umount -i {self.path}", timeout)
 
-    def reconnect(self) -> None:
-        """Drops the mount's connections through sysfs, and waits for a new one."""
-        before = sum(xprt.connects for xprt in self.xprts())
+    def disconnect(self) -> None:
+        """Drops the guest's connections, through sysfs."""
         self.guest.run(
             "for file in /sys/kernel/sunrpc/xprt-switches/*/xprt-*-rdma/dstaddr; do\n"
             'read -r address <"$file"; echo "$address" >"$file"\ndone'
         )
+
+    def reconnect(self) -> None:
+        """Drops the connections, and waits for a new one."""
+        before = sum(xprt.connects for xprt in self.xprts())
+        self.disconnect()
 
         def connected_again() -> bool:
             self.guest.run(f"stat -f {self.path}")
             return sum(xprt.connects for xprt in self.xprts()) > before
 
         self.guest.wait_until(connected_again, "a new connection")
+
+    def open_then(self, command: str) -> Job:
+        """Opens `file` as descriptor 3. The job runs `command` when it is sent a line."""
+        job = self.guest.start(f"exec 3<>{self}/file; echo open; read -r _\n{command}")
+        job.expect("open")
+        return job
+
+    def prepare_write(self, size: int) -> Job:
+        """A direct write of zeroes, with no call left to be made before its WRITEs."""
+        return self.open_then(f"exec dd if=/dev/zero bs={size} count=1 oflag=direct >&3")
 
     def statfs(self, count: int) -> Job:
         """Starts so many calls at once. The job's output is a line for each: `ok`, or an errno."""
@@ -246,5 +269,4 @@ class Mount:
 
 
 def start_statfs(guest: Machine, count: int, mounts: Iterable[Mount]) -> Job:
-    paths = " ".join(map(str, mounts))
-    return guest.start(f"exec {program('harness/statfs.c', '-static')} {count} {paths}")
+    return guest.start(load("statfs", count, *mounts))

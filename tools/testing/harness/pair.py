@@ -3,7 +3,8 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self
+from contextlib import ExitStack
+from typing import Self, cast
 
 from .agent import GuestError
 from .guest import Guest
@@ -26,6 +27,7 @@ class Pair:
     ) -> None:
         self.kernel = kernel
         self.c_only = c_only
+        self._forget_set_up()
         if single:
             self.server = self.client = Guest(kernel, "guest", icount=icount)
             self.guests = [self.server]
@@ -43,6 +45,16 @@ class Pair:
             )
             self.guests = [self.server, self.client]
 
+    def _forget_set_up(self) -> None:
+        self._set_up: list[object] = []
+        #: What `reset` does first, and what it does last. Pulling the plug cancels both.
+        self.before_reset, self.after_reset = ExitStack(), ExitStack()
+
+    def once[T](self, set_up: Callable[[], T]) -> T:
+        """Calls `set_up` unless that was done since the last reset, and gives its result."""
+        self._set_up = self._set_up or [set_up()]
+        return cast(T, self._set_up[0])
+
     def __enter__(self) -> Self:
         self.boot()
         return self
@@ -56,7 +68,9 @@ class Pair:
             list(pool.map(action, self.guests))
 
     def boot(self) -> None:
-        """Boots both guests, unless both are up."""
+        """Starts the consoles anew, and boots both guests unless both are up."""
+        for guest in self.guests:
+            guest.console.forget()
         if not all(guest.alive for guest in self.guests):
             self.power_off()
             for guest in self.guests:
@@ -64,6 +78,7 @@ class Pair:
             self.each(Guest.wait_for_boot)
 
     def power_off(self) -> None:
+        self._forget_set_up()
         for guest in self.guests:
             guest.power_off()
 
@@ -96,6 +111,7 @@ class Pair:
         Raises if that fails or a kernel reported a bug. The guests are then off.
         """
         try:
+            self.before_reset.close()
             self.each(lambda guest: guest.nfsd.resume())
             self.each(Guest.undo)
             self.each(Guest.unmount_all)
@@ -106,8 +122,10 @@ class Pair:
             self.server.unload()
             self.each(lambda guest: guest.nfsd.empty_export())
             self.each(Guest.remove_devices)
+            self.after_reset.close()
             self.check_consoles()
-        except (GuestError, OSError):
+            self._forget_set_up()
+        except Exception:
             self._dump_blocked_tasks()
             self.power_off()
             raise

@@ -3,20 +3,18 @@
 
 import hashlib
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[3]
 
 
-def program(source: str | Path, *flags: str) -> Path:
-    """Compiles `source`, if it changed, and gives a path that is valid in guests too.
-
-    A relative `source` starts at tools/testing/. NAME.c takes each NAME_*.c with it.
-    """
-    source = CHECKOUT / "tools/testing" / source
-    sources = [source, *sorted(source.parent.glob(f"{source.stem}_*.c"))]
-    inputs = [*sources, *sorted(source.parent.glob("*.h"))]
+def program(name: str, *flags: str) -> Path:
+    """Compiles a C file or folder of tools/testing, if it changed. Guests see the result too."""
+    source = CHECKOUT / "tools/testing" / name
+    inputs = sorted(source.glob("*.[ch]")) or [source]
+    sources = [path for path in inputs if path.suffix == ".c"]
     key = hashlib.sha256(b"".join(path.read_bytes() for path in inputs) + repr(flags).encode())
     binary = CHECKOUT / "build/programs" / key.hexdigest()[:12] / source.stem
     if not binary.exists():
@@ -27,3 +25,8 @@ def program(source: str | Path, *flags: str) -> Path:
         )
         partial.rename(binary)
     return binary
+
+
+def load(*arguments: object) -> str:
+    """The shell command that becomes the program in load/."""
+    return "exec " + shlex.join(map(str, [program("load", "-static"), *arguments]))

@@ -10,6 +10,7 @@ from .agent import GuestError
 from .guest import MOUNT_TRACING, TRACING, Guest
 
 INSTANCE = f"{TRACING}/instances/harness"
+KPROBES = f"{TRACING}/kprobe_events"
 
 
 class Event(NamedTuple):
@@ -28,10 +29,10 @@ class Event(NamedTuple):
         return "".join(re.findall(rf" {key}=(\S+)", self.text)[:1])
 
 
-def probe(guest: Guest, function: str) -> str:
+def probe(guest: Guest, function: str, fields: str = "") -> str:
     """Gives an event for each call of a kernel function, until the test ends."""
-    guest.run(f"{MOUNT_TRACING}; echo 'p:{function} {function}' >>{TRACING}/kprobe_events")
-    guest.defer(f"echo '-:{function}' >>{TRACING}/kprobe_events")
+    guest.run(f"{MOUNT_TRACING}; echo 'p:{function} {function} {fields}' >>{KPROBES}")
+    guest.defer(f"echo '-:{function}' >>{KPROBES}")
     return f"kprobes/{function}"
 
 

@@ -39,6 +39,7 @@ def test_module_builds(checkout, way):
 
 
 # Variables on make's command line override those of the tree's Makefile and configuration.
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
@@ -56,6 +57,7 @@ def test_unfit_kernel_is_refused(checkout, overrides, cause):
     assert not list(checkout.rglob("*.o"))
 
 
+@pytest.mark.quick
 def test_missing_tree_is_named(checkout, tmp_path):
     result = make(checkout, f"KDIR={tmp_path}/nowhere")
     assert result.returncode != 0

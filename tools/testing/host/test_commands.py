@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from harness import CHECKOUT
 
 
@@ -43,6 +45,7 @@ def test_bench(tmp_path):
     assert (round(c["registrations"]), round(rust["registrations"])) == (1, 0)
 
 
+@pytest.mark.slow
 def test_rustdoc():
     run("develop", "rustdoc")
     assert "One RDMA connection" in (CHECKOUT / "build/rustdoc/rpcrdma/index.html").read_text()

@@ -44,11 +44,13 @@ def assert_c_is_back(system):
     assert system.run(f"find {MODULES}/ -name 'rpcrdma*'") == f"{MODULES}/{C_MODULE}"
 
 
+@pytest.mark.quick
 def test_command_has_the_modules_version():
     manifest = tomllib.loads((CHECKOUT / "tools/rpcrdmactl/Cargo.toml").read_text())
     assert manifest["package"]["version"] == VERSION
 
 
+@pytest.mark.slow
 class TestPackages:
     @pytest.fixture(scope="class")
     def system(self, class_system):
@@ -234,6 +236,7 @@ def transports(system):
     return {name for name in folders.split() if "rdma" in name}
 
 
+@pytest.mark.slow
 def test_graft_builds_in_place_of_c(system):
     assert f"LD [M]  {GRAFTED}" in builds.graft(system)
     assert system.run("modinfo -F version /products/rpcrdma.ko") == f"{VERSION}-rust"

@@ -8,6 +8,8 @@ import pytest
 
 from harness import CHECKOUT
 
+pytestmark = pytest.mark.quick
+
 CTL = CHECKOUT / "build/cargo/release/rpcrdmactl"
 CRATE = CHECKOUT / "tools/rpcrdmactl"
 PAGE = CRATE / "rpcrdmactl.8"

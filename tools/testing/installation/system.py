@@ -38,7 +38,7 @@ class System:
 
     def __init__(self, folder: Path) -> None:
         if not DEBIAN.exists():
-            raise FileNotFoundError(f"{DEBIAN} is missing: run make debian-kernel")
+            raise FileNotFoundError(f"{DEBIAN} is missing: run make debian-headers")
         self._folder = folder
         for name in ("root", "root.work", "cache", "cache.work", "merged"):
             (folder / name).mkdir(parents=True)

@@ -32,3 +32,11 @@ step() {
 		die "failed: $title"
 	fi
 }
+
+# once NAME RESULT TITLE COMMAND: a step that makes the file RESULT, unless the cache has it.
+once() {
+	{
+		flock 9
+		[ -e "$2" ] || step "$3" "/cache/$1.log" "$4"
+	} 9>"/cache/$1.lock"
+}

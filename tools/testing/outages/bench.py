@@ -32,8 +32,6 @@ class Sample:
 
 
 def measure(pair: Pair, scenario: Scenario, module: str, provider: str, deadline: float) -> Sample:
-    for guest in pair.guests:
-        guest.console.forget()
     pair.boot()
     rig = Rig(pair)
     work = prepare(rig, scenario, provider, module, "3")
@@ -68,7 +66,6 @@ def measure(pair: Pair, scenario: Scenario, module: str, provider: str, deadline
             sample.notes.append("WRONG BYTES")
         try:
             pair.reset()
-            rig.close()
         except GuestError:
             sample.notes.append("does not shut down cleanly")
     return sample
@@ -94,7 +91,7 @@ def cells(samples: list[Sample], deadline: float) -> list[str]:
 def parse_arguments() -> argparse.Namespace:
     names = [scenario.name for scenario in SCENARIOS]
     parser = argparse.ArgumentParser(prog="make bench-recovery ARGS=", description=__doc__)
-    parser.add_argument("faults", nargs="*", metavar="FAULT", help=f"some of {', '.join(names)}")
+    parser.add_argument("faults", nargs="*", choices=names, help="measure only these")
     parser.add_argument("--module", choices=TITLES, help="measure only this one")
     parser.add_argument("--provider", choices=["rxe", "siw"], default="rxe")
     parser.add_argument("--samples", type=int, default=1, help="print the median of so many")
@@ -102,8 +99,6 @@ def parse_arguments() -> argparse.Namespace:
         "--deadline", type=float, default=100, help="reboot after so many seconds (default: 100)"
     )
     args = parser.parse_args()
-    if unknown := set(args.faults) - set(names):
-        parser.error(f"no such fault: {', '.join(sorted(unknown))}")
     if args.samples < 1:
         parser.error("--samples must be at least 1")
     return args

@@ -12,27 +12,19 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from harness import GuestError
 from harness.fault import QpEvent, Verb
 
-from .memory import Allocations
+from .allocations import Allocations
 from .rig import Host, Rig
-from .workload import Victim, Workload
+from .workload import DEADLINE, Victim, Workload
 
 #: Faults between two checks that every worker still moves.
 CHECK_EVERY = 20
-#: Less than the RPC timeout, so that a retransmission cannot cover for a missed recovery.
-DEADLINE = 50
 
-QP_EVENTS: tuple[QpEvent, ...] = (
-    "qp_fatal",
-    "qp_request_error",
-    "qp_access_error",
-    "cq_error",
-    "device_fatal",
-)
+QP_EVENTS: tuple[QpEvent, ...] = get_args(QpEvent.__value__)
 IO_VERBS: tuple[Verb, ...] = (
     "post_send",
     "post_chain",
@@ -214,8 +206,6 @@ class Chaos:
                     self._check()
                     on_check(number)
             self._check()
-            for victim in self._victims:
-                victim.finish()
             return sum(work.finish(DEADLINE).operations for work in self._works)
         except (GuestError, OSError) as error:
             error.add_note(f"Fault {len(self._history)}; the latest were {self._history[-8:]}")

@@ -81,7 +81,7 @@ class Host(Faults):
 
 
 class Rig:
-    """Takes a pair of guests in their reset state."""
+    """Takes a pair of guests in their reset state, until their next reset."""
 
     def __init__(self, pair: Pair) -> None:
         self.pair = pair
@@ -92,6 +92,8 @@ class Rig:
         #: Whether calls may be abandoned, which lets invalidations cross.
         self.abandons_calls = False
         pair.each(lambda guest: Faults(guest).load())
+        pair.before_reset.callback(self.heal)
+        pair.after_reset.callback(self._close)
 
     def start(
         self,
@@ -99,6 +101,7 @@ class Rig:
         *,
         module: str = "rust",
         limits: Limits | None = None,
+        iommu: bool = False,
         nfsd: bool = True,
     ) -> Self:
         self.provider = provider
@@ -106,6 +109,8 @@ class Rig:
             for host in self.hosts.values():
                 host.limit(limits)
         self.pair.configure(module, module, provider, nfsd)
+        if iommu:
+            self.pair.each(lambda guest: Faults(guest).add_iommu())
         return self
 
     def listen_on(self, address: str) -> None:
@@ -149,13 +154,9 @@ class Rig:
         for host in self.hosts.values():
             host.heal()
 
-    def close(self) -> None:
-        """After the pair's reset: nothing was misused, and nothing is left."""
-        try:
-            self.check()
-            for host in self.hosts.values():
-                host.check_released()
-            self.pair.each(lambda guest: Faults(guest).unload())
-        except GuestError:
-            self.pair.power_off()
-            raise
+    def _close(self) -> None:
+        """No verb was misused, and no region, QP, CQ or PD outlives the module."""
+        self.check()
+        for host in self.hosts.values():
+            host.check_released()
+        self.pair.each(lambda guest: Faults(guest).unload())

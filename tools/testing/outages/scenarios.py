@@ -91,36 +91,20 @@ class Scenario:
     bound_listener: bool = False
 
 
+def at_each_end(name: str, title: str, inflict: Callable[[str, Outage], None]) -> list[Scenario]:
+    return [
+        Scenario(f"{end}-{name}", f"{end.title()}'s device {title}", partial(inflict, end))
+        for end in ("client", "server")
+    ]
+
+
 SCENARIOS = [
     Scenario("nfsd-restart", "nfsd restarted", restart_nfsd),
     Scenario("frames-dropped", "All frames dropped for 20 s", drop_frames, hold=20),
-    Scenario(
-        "client-replaced", "Client's device removed and added", partial(replace_device, "client")
-    ),
-    Scenario(
-        "server-replaced", "Server's device removed and added", partial(replace_device, "server")
-    ),
+    *at_each_end("replaced", "removed and added", replace_device),
     Scenario("silent-death", "The same, silently, with every call acknowledged", die_silently),
-    Scenario(
-        "client-fatal-replaced",
-        "Client's device fatal, then removed and added",
-        partial(kill_and_replace, "client"),
-    ),
-    Scenario(
-        "client-fatal-revived",
-        "Client's device fatal, recovers in place",
-        partial(kill_and_revive, "client"),
-    ),
-    Scenario(
-        "server-fatal-replaced",
-        "Server's device fatal, then removed and added",
-        partial(kill_and_replace, "server"),
-    ),
-    Scenario(
-        "server-fatal-revived",
-        "Server's device fatal, recovers in place",
-        partial(kill_and_revive, "server"),
-    ),
+    *at_each_end("fatal-replaced", "fatal, then removed and added", kill_and_replace),
+    *at_each_end("fatal-revived", "fatal, recovers in place", kill_and_revive),
     Scenario(
         "bound-listener",
         "Device removed under a listener bound to an address",

@@ -26,7 +26,6 @@ def run_round(pair: Pair, provider: str, count: int, seed: int) -> Chaos:
     operations = chaos.run(count, lambda done: say(f"{done} of {count} faults"))
     connects = rig.connects()
     pair.reset()
-    rig.close()
     say(
         f"{operations} operations verified over {connects} connections, longest stall at a check "
         f"{chaos.longest_stall:.1f} s; the module unloaded and left nothing behind"

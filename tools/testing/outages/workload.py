@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Runs workload.c and victim.c on a mount."""
+"""Runs verified I/O on a mount, and kills processes that use it."""
 
 import itertools
 import re
 import time
 from typing import Literal, NamedTuple
 
-from harness import EXPORT, Guest, GuestError, Mount, program
+from harness import EXPORT, Guest, GuestError, Mount, load
+from harness.worker import Worker
 
 type Profile = Literal["mixed", "large", "small"]
 
@@ -35,16 +36,15 @@ class Workload:
         seed: int = 1,
     ) -> None:
         self.mount = mount
-        binary = program("outages/workload.c", "-static")
         folder = f"work{next(_numbers)}"
         self._server = server
-        self._sum = f"exec {binary} sum {EXPORT}/{folder} {workers}"
+        self._sum = load("verified", "sum", f"{EXPORT}/{folder}", workers)
         self._job = mount.guest.start(
-            f"exec {binary} run {mount}/{folder} {seed} {workers} {profile}"
+            load("verified", "run", f"{mount}/{folder}", seed, workers, profile)
         )
 
     def ask(self, command: str, timeout: float = DEADLINE) -> Counts:
-        """Gives the answer to one of workload.c's commands, whatever it says."""
+        """Gives the answer to one of load/verified.c's commands, whatever it says."""
         self._job.send(f"{command}\n")
         return Counts(*map(int, self._job.expect(r"^counts (.*)\n", timeout)[1].split()))
 
@@ -56,7 +56,7 @@ class Workload:
 
     def errors(self) -> list[str]:
         """The different errors that the application has seen, in words."""
-        return sorted(set(re.findall(r"^workload: \w+: (.*)", self._job.stderr, re.M)))
+        return sorted(set(re.findall(r"^load:  \w+: (.*)", self._job.stderr, re.M)))
 
     def progress(self, timeout: float = DEADLINE) -> Counts:
         """Waits until every worker has done something new, with no error so far."""
@@ -98,14 +98,10 @@ class Victim:
             "for i in 1 2 3 4 5 6 7; do for j in 1 2 3 4 5 6 7; do\n"
             f': >"$i$j{"x" * 200}"\ndone; done'
         )
-        binary = program("outages/victim.c", "-static")
-        self._job = mount.guest.start(f"exec {binary} {mount}/{folder}")
+        self._folder, self._worker = f"{mount}/{folder}", Worker(mount.guest)
 
     def kill(self, after: float) -> None:
         """Starts a process, kills it `after` seconds later, and waits until it is gone."""
-        self._job.send(f"{int(after * 1e6)}\n")
-        self._job.expect("^killed\n", DEADLINE)
-
-    def finish(self) -> None:
-        self._job.close_stdin()
-        self._job.wait()
+        self._worker.begin("kill", self._folder, int(after * 1e6))
+        if self._worker.job.readline(DEADLINE) != "killed":
+            raise GuestError(f"the process failed before it was killed: {self._worker.job}")

@@ -1,23 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0
 """Puts the peer into the lab's guests."""
 
-import hashlib
 import itertools
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from harness import PORT, Guest, Mount, Pair, program
+from harness.worker import Worker
 from peer import nfs3, nfs4, rpc
 from peer.agent import DEADLINE, Agent, Settings
 from peer.requester import Requester
 from peer.responder import Responder
 from peer.wire import Properties
-from peer.worker import Worker
 
 PEER_PORT = 20050
 USUAL = Properties(4096, 4096)
@@ -34,11 +32,7 @@ exec {agent}
 
 def start_agent(guest: Guest, cleanup: ExitStack) -> Agent:
     """Runs an agent on the guest's adapter, behind a serial port of its own."""
-    sources = sorted((Path(__file__).parent / "agent").glob("*.c"))
-    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
-    others = map(str, sources[1:])
-    binary = program(sources[0], *others, f"-DSOURCES={digest}", "-lrdmacm", "-libverbs")
-
+    binary = program("peer/agent", "-lrdmacm", "-libverbs")
     path = guest.kernel.scratch / f"{guest.name}.peer"
     if "peer:" not in guest.monitor("info chardev"):
         guest.monitor(f"chardev-add socket,id=peer,path={path},server=on,wait=off")
@@ -75,6 +69,7 @@ class Stage:
         """Runs when the test ends."""
         self._lasting = ExitStack()
         self._names = itertools.count()
+        pair.before_reset.callback(self._lasting.close)
 
     @cached_property
     def client_agent(self) -> Agent:
@@ -162,7 +157,3 @@ class Stage:
         self.cleanup.close()
         if used:
             self.responder.check()
-        self.pair.check_consoles()
-
-    def close(self) -> None:
-        self._lasting.close()

@@ -3,37 +3,13 @@
 
 import pytest
 
+from harness.worker import pattern
 from peer.lab import Stage
-from peer.worker import pattern
 
 
-class Shared:
-    """Keeps a stage until a test leaves it unusable."""
-
-    def __init__(self, pair, provider):
-        self.pair, self.provider, self.stage = pair, provider, None
-
-    def get(self):
-        for guest in self.pair.guests:
-            guest.console.forget()
-        if not self.stage:
-            self.pair.boot()
-            self.stage = Stage(self.pair.configure(provider=self.provider))
-        return self.stage
-
-    def end(self, step):
-        try:
-            step()
-        except BaseException:
-            self.pair.power_off()
-            self.stage = None
-            raise
-
-    def reset(self):
-        if self.stage:
-            self.end(self.stage.close)
-            self.stage = None
-            self.pair.reset()
+def pytest_itemcollected(item):
+    if "stage" in item.fixturenames:
+        item.add_marker(pytest.mark.shares("conformance"))
 
 
 @pytest.fixture(scope="package", params=["rxe", pytest.param("siw", marks=pytest.mark.stock_only)])
@@ -41,18 +17,15 @@ def provider(request):
     return request.param
 
 
-@pytest.fixture(scope="package")
-def shared(session_pair, provider):
-    shared = Shared(session_pair, provider)
-    yield shared
-    shared.reset()
-
-
 @pytest.fixture
-def stage(shared):
-    stage = shared.get()
+def stage(pair, provider):
+    stage = pair.once(lambda: Stage(pair.configure(provider=provider)))
     yield stage
-    shared.end(stage.end_test)
+    try:
+        stage.end_test()
+    except BaseException:
+        pair.power_off()
+        raise
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from queue import Empty
 
 import pytest
 
+from harness.worker import pattern
 from peer import nfs4, rpc
 from peer.lab import PEER_PORT
 from peer.requester import inline
 from peer.wire import ERR_CHUNK, MSG, Segment, at
-from peer.worker import pattern
 from peer.xdr import words
 
 from .scripts import assert_no_call

@@ -6,9 +6,9 @@ The peer checks of every call that it is within the threshold, and has room for 
 
 import pytest
 
+from harness.worker import pattern
 from peer import nfs3
 from peer.wire import MAGIC, Properties
-from peer.worker import pattern
 
 from .scripts import TARGET, assert_no_call, held_read, is_read, provoke_until_logged, reconnect
 

@@ -3,10 +3,10 @@
 
 import pytest
 
+from harness.worker import pattern
 from peer import nfs3, rpc
 from peer.agent import Ended
 from peer.wire import Properties
-from peer.worker import pattern
 from peer.xdr import opaque, words
 
 from .scripts import TARGET, assert_unreachable, held_read, held_readlink, reconnect, status

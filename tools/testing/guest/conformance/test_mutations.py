@@ -11,8 +11,8 @@ import pytest
 
 from harness.fault import Faults
 from harness.memory import meminfo
+from harness.worker import pattern
 from peer.fuzz import CallFuzzer, ReplyFuzzer
-from peer.worker import pattern
 
 from .scripts import status
 
@@ -70,18 +70,13 @@ class Bystander:
 
 
 @pytest.fixture
-def patient_adapter(shared):
+def bystander(pair, stage):
     """Thousands of connections end under traffic here. See `fault_destroy_qp` for rxe's race."""
-    shared.get().pair.each(lambda guest: Faults(guest).load())
-    yield
-    if shared.stage:
-        shared.reset()
-        shared.pair.each(lambda guest: Faults(guest).unload())
-
-
-@pytest.fixture
-def bystander(patient_adapter, stage):
-    return Bystander(stage)
+    for guest in pair.guests:
+        pair.after_reset.callback(Faults(guest).load().unload)
+    yield Bystander(stage)
+    stage.end_test()
+    pair.reset()
 
 
 def test_server_survives_mutated_calls(bystander, stage):

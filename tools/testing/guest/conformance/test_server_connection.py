@@ -7,7 +7,7 @@ from random import randbytes
 
 import pytest
 
-from outages.memory import Allocations
+from outages.allocations import Allocations
 from peer import nfs3, nfs4, rpc
 from peer.agent import Ended
 from peer.lab import USUAL

@@ -3,10 +3,10 @@
 
 import pytest
 
+from harness.worker import pattern
 from peer import nfs3
 from peer.requester import inline
 from peer.wire import Properties
-from peer.worker import pattern
 
 from .scripts import reconnect
 

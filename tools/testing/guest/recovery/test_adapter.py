@@ -3,12 +3,15 @@
 
 import errno
 import re
+import time
 
 import pytest
 
 from harness.fault import Limits
+from harness.trace import probe, tracing
+from outages.allocations import Allocations
 from outages.chaos import CONNECT_VERBS, IO_VERBS, QP_EVENTS
-from outages.memory import Allocations
+from outages.scenarios import FOR_EVER
 
 SERVER = r"192\.0\.2\.1:20049"
 
@@ -49,13 +52,43 @@ def test_fatal_event_alone_releases_the_adapter(rig):
         assert host.lines("(?i:fatal)")
 
 
-def test_io_survives_a_port_that_flaps(rig):
+def test_port_may_be_down_for_two_seconds_and_no_longer(rig):
     work = rig.run(rig.start().pair.mount("3"))
     for host in rig.hosts.values():
         host.event("port_error")
         host.event("port_active")
-        work.progress()
         assert host.count("events") == 2
+    # The module must not act on those when their time has run out.
+    time.sleep(2.5)
+    work.progress()
+    assert rig.connects() == 1
+
+    rig.client.event("port_error")
+    rig.pair.client.wait_for_log(rf"lost connection to {SERVER} on rxe0: the port is down$")
+    rig.client.event("port_active")
+    work.progress()
+    work.finish()
+    assert rig.connects() == 2
+
+
+def test_failed_completion_names_its_request_and_vendor_error(rig):
+    mount = rig.start().pair.mount("3")
+    rig.server.fail("send_completion")
+    writer = mount.prepare_write(65536)
+    writer.send("\n")
+    writer.wait()
+    assert rig.server.lines(r"\(transport retries exceeded\); RDMA Read, vendor error 0x81$")
+
+
+def test_interrupts_are_moderated_where_the_driver_asks_for_that(rig):
+    """KUnit checks what `rdma_dim` then does, since an emulated load is too light to move it."""
+    rig.start().client.offer_moderation()
+    work = rig.run(rig.pair.mount("3"), "small", 8)
+    rig.client.break_connections()
+    for guest in rig.pair.guests:
+        with tracing(guest, {probe(guest, "rdma_dim"): ""}) as samples:
+            work.advance(20)
+        assert any("[rpcrdma]" in "".join(s.stack) for s in samples) == (guest.name == "client")
     work.finish()
 
 
@@ -128,16 +161,21 @@ def test_device_without_frwr_is_named(rig):
 def test_log_tells_of_the_loss_the_failed_connect_and_the_recovery(rig):
     work = rig.run(rig.start().pair.mount("3"))
     assert not rig.client.lines("lost|cannot") and not rig.server.lines("lost|cannot")
-    rig.client.kill()
-    rig.pair.client.wait_for_log(rf"rpcrdma: cannot connect to {SERVER} on rxe0: \w+")
-    rig.client.revive()
+    rig.client.fail("create_qp", times=FOR_EVER)
+    rig.client.event("device_fatal")
+    reason = "creating a queue pair failed with EIO"
+    rig.pair.client.wait_for_log(rf"rpcrdma: cannot connect to {SERVER} on rxe0: {reason}$")
+    rig.client.heal()
     work.progress()
     work.finish()
 
     (lost,) = rig.client.lines("lost connection")
-    assert re.fullmatch(rf"lost connection to {SERVER} on rxe0: [a-zA-Z]+ .*", lost)
+    assert re.fullmatch(
+        rf"lost connection to {SERVER} on rxe0: the device reported a fatal error", lost
+    )
     (back,) = rig.client.lines("reconnected")
     assert re.fullmatch(rf"reconnected to {SERVER} on rxe0 after [1-9]\d* ms", back)
 
     rig.server.break_connections()
-    rig.pair.server.wait_for_log(r"rpcrdma: lost client 192\.0\.2\.2:\d+ on rxe0: \w+")
+    reason = r"the device reported an error on the connection \(QP fatal error\)"
+    rig.pair.server.wait_for_log(rf"rpcrdma: lost client 192\.0\.2\.2:\d+ on rxe0: {reason}$")

@@ -6,16 +6,14 @@ The `rig` fixture fails a test that leaves a mapping, or undoes one with other a
 
 import pytest
 
+from harness.exact import round_trip
 from harness.trace import probe, tracing
-from harness.workload import round_trip
 from outages.scenarios import FOR_EVER
 
 
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
 def test_merged_entries_are_registered_and_unmapped_by_the_right_counts(rig, provider):
-    rig.start(provider)
-    for host in rig.hosts.values():
-        host.add_iommu()
+    rig.start(provider, iommu=True)
     mount = rig.pair.mount("4.2")
     round_trip(rig.pair, mount, "buffered direct sweep")
     assert rig.client.count("merged_entries") > 0
@@ -24,9 +22,7 @@ def test_merged_entries_are_registered_and_unmapped_by_the_right_counts(rig, pro
 
 
 def test_mappings_are_undone_when_a_connection_breaks(rig):
-    rig.start()
-    for host in rig.hosts.values():
-        host.add_iommu()
+    rig.start(iommu=True)
     mount = rig.pair.mount("3")
     works = [rig.run(mount, "small", 16), rig.run(mount, "large", 1)]
     for host in rig.hosts.values():
@@ -57,17 +53,12 @@ def test_bounced_parts_of_pages_leave_no_gap_in_a_region(rig, provider, quietly)
 
 @pytest.mark.parametrize("provider", ["rxe", pytest.param("siw", marks=pytest.mark.debug)])
 def test_queue_pair_that_refuses_to_stop_keeps_its_mappings_until_it_is_gone(rig, provider):
-    client, server = rig.start(provider).pair.client, rig.pair.server
+    server = rig.start(provider).pair.server
     # The debug kernel has neither DMA operations nor kprobe events. KASAN watches the steps there.
     steps = [] if rig.pair.kernel.debug else ["rdma_destroy_qp", "rdma_rw_ctx_destroy_bvec"]
     if steps:
         rig.server.add_iommu()
-    mount = rig.pair.mount("3")
-    writer = client.start(
-        f"exec 3>{mount}/file; echo open; read -r go\n"
-        "dd if=/dev/zero bs=256k count=1 oflag=direct >&3"
-    )
-    writer.expect("open")
+    writer = rig.pair.mount("3").prepare_write(256 << 10)
     probes = {probe(server, function): "" for function in steps}
     with tracing(server, probes, stacks=False) as events, rig.client.deaf():
         rig.server.fail("stop_qp", times=FOR_EVER)

@@ -5,14 +5,12 @@ import itertools
 
 import pytest
 
-ALWAYS = 1 << 30
+from outages.scenarios import FOR_EVER
 
 
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
 def test_failed_mappings_are_waited_out(rig, provider):
-    rig.start(provider)
-    for host in rig.hosts.values():
-        host.add_iommu()
+    rig.start(provider, iommu=True)
     mount = rig.pair.mount("3")
     works = [rig.run(mount, "mixed", 3), rig.run(mount, "large", 1)]
     # Only iWARP makes the server register, and so map a list, for a Read.
@@ -48,7 +46,7 @@ def test_unsignalled_sends_give_their_buffers_back_when_no_more_can_be_had(rig, 
     host = rig.start().hosts[end]
     host.add_iommu()
     mount = rig.pair.mount("3")
-    host.fail("map_page", times=ALWAYS)
+    host.fail("map_page", times=FOR_EVER)
     rig.pair.client.run(f"for i in $(seq 40); do stat -f {mount}; done", timeout=50)
     assert host.count("failed_map_page") > 0
     assert rig.connects() == 1
@@ -59,11 +57,10 @@ def test_reply_to_a_callback_waits_for_a_buffer(rig):
     rig.client.add_iommu()
     server.write("/export/file", "old\n")
     mount = rig.pair.mount("4.1")
-    info, states = (f"cat /proc/fs/nfsd/clients/*/{name}" for name in ("info", "states"))
-    server.wait_until(lambda: "callback state: UP" in server.run(info).stdout, "a backchannel")
+    server.nfsd.wait_for_backchannel()
     holder = client.start(f"exec 3<{mount}/file; echo open; read -r _; cat {mount}/file")
     holder.expect("open")
-    assert "type: deleg" in server.run(states).stdout
+    assert "type: deleg" in server.nfsd.client_state("states")
 
     # Each Send so far is unsignalled and holds its buffer, so the next must map a new one.
     rig.client.fail("map_page")
@@ -80,7 +77,7 @@ def test_server_probes_during_a_lasting_shortage_and_then_starts_afresh(rig):
     server.sysctl("svc_rdma/stall_timeout_ms", 4000)
     rig.server.add_iommu()
     work = rig.run(rig.pair.mount("3"), "large", 1)
-    rig.server.fail("map_list", times=ALWAYS)
+    rig.server.fail("map_list", times=FOR_EVER)
     rig.server.wait_for("failed_map_list")
     rig.server.wait_for("empty_writes", rig.server.count("empty_writes") + 2)
     server.wait_until(lambda: rig.server.lines("mapping a chunk failed with ENOMEM"), "the end")

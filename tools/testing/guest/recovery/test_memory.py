@@ -7,7 +7,7 @@ import time
 import pytest
 
 from harness.memory import in_use
-from outages.memory import Allocations
+from outages.allocations import Allocations
 
 
 def total(guest, key):
@@ -23,16 +23,13 @@ def wait_until_steady(guest, read, what):
     guest.wait_until(steady, what)
 
 
-def start_writers(client, path, count, mebibytes):
+def start_writers(mount, count, mebibytes):
     """Each sends that many WRITEs of 1 MiB at once, after a line of input."""
-    job = client.start(
-        f"exec 3<>{path}; echo open; read -r go\n"
-        f"for n in $(seq {count}); do\n"
-        f"dd if=/dev/zero of={path} bs={mebibytes}M count=1 oflag=direct conv=notrunc,nocreat &\n"
-        'pids="$pids $!"; done; for pid in $pids; do wait $pid; done'
+    return mount.open_then(
+        f"for n in $(seq {count}); do dd if=/dev/zero of={mount}/file bs={mebibytes}M count=1 "
+        'oflag=direct conv=notrunc,nocreat & pids="$pids $!"; done\n'
+        "for pid in $pids; do wait $pid; done"
     )
-    job.expect("open")
-    return job
 
 
 @pytest.mark.slow
@@ -41,7 +38,7 @@ def test_stalled_disk_pins_a_bounded_amount(rig):
     server.nfsd.use_disk()
     mount = rig.pair.mount("3", "nconnect=16,timeo=6000")
     mount.statfs(16).wait()
-    writers, before = start_writers(client, f"{mount}/file", 18, 16), in_use(server)
+    writers, before = start_writers(mount, 18, 16), in_use(server)
     with server.nfsd.frozen():
         writers.send("\n")
 
@@ -69,10 +66,7 @@ def test_stalled_client_gets_half_and_starves_no_other(rig, direction):
     healthy = rig.pair.mount("3", path="/mnt/healthy", ipv6=True)
     stalled.statfs(4).wait()
     files = {"calls": "if=/dev/zero oflag=direct >&3", "replies": "of=/dev/null iflag=direct <&3"}
-    job = client.start(
-        f"exec 3<>{stalled}/file; echo open; read -r go; exec dd bs=12M count=1 {files[direction]}"
-    )
-    job.expect("open")
+    job = stalled.open_then(f"exec dd bs=12M count=1 {files[direction]}")
     connects, receives = rig.connects(), total(server, "receives")
     counter = {"calls": "svc_rdma/rdma_stat_read", "replies": "svc_rdma/rdma_stat_write"}[direction]
     # Bare acknowledgements get through, so that TCP goes on sending the calls.
@@ -111,7 +105,7 @@ def test_pools_give_memory_back_after_a_burst(rig):
         return counters["live_mappings"] - counters["recv_wrs"] + counters["recv_completions"]
 
     before = buffers()
-    writer = start_writers(client, f"{mount}/file", 1, 1)
+    writer = start_writers(mount, 1, 1)
     with server.nfsd.frozen():
         writer.send("\n")
         rig.client.wait_for("live_regions", 48)

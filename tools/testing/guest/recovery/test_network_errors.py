@@ -36,8 +36,7 @@ def mount_on_eth1(rig, transport, version, options):
 def wait_for_calls(client, count):
     def queued():
         return (
-            client.run("ps -L -C statfs -o wchan:40=", check=False).stdout.count("rpc_wait")
-            == count
+            client.run("ps -L -C load -o wchan:40=", check=False).stdout.count("rpc_wait") == count
         )
 
     client.wait_until(queued, f"{count} calls to wait")

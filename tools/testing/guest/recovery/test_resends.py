@@ -11,16 +11,6 @@ from harness.trace import tracing
 NO_TIMEOUT = "timeo=6000"
 
 
-def start_write(rig, mount, size):
-    """A direct write that waits for a line of input. Returns when its file is open."""
-    job = rig.pair.client.start(
-        f"exec 3<>{mount}/file; echo open; read -r go\n"
-        f"exec dd if=/dev/zero bs={size} count=1 oflag=direct >&3"
-    )
-    job.expect("open")
-    return job
-
-
 def finish(rig, writer, size):
     writer.wait(30)
     assert rig.pair.server.read_bytes("/export/file") == bytes(size)
@@ -31,7 +21,7 @@ def test_cut_while_the_server_is_slow(rig, transport):
     server = rig.start().pair.server
     server.nfsd.use_disk()
     mount = rig.pair.mount("3", NO_TIMEOUT + ",proto=tcp" * (transport == "tcp"))
-    writer = start_write(rig, mount, 4096)
+    writer = mount.prepare_write(4096)
     with server.nfsd.frozen():
         writer.send("\n")
         server.nfsd.wait_for_frozen_threads(1)
@@ -58,7 +48,7 @@ def test_ignored_call_is_asked_again_and_holds_up_no_other(rig, version, module)
     server = rig.pair.configure(server=module).server
     server.nfsd.use_disk()
     mount = rig.pair.mount(version, NO_TIMEOUT)
-    writer = start_write(rig, mount, 65536)
+    writer = mount.prepare_write(65536)
     # NFS puts a call here for 15 s when it sees NFS4ERR_DELAY.
     delayed = {"sunrpc/rpc_task_sleep": 'q_name == "delayq"'}
     with tracing(rig.pair.client, delayed) as delays, server.nfsd.frozen():
@@ -84,7 +74,7 @@ def test_more_ignored_calls_than_the_first_grant_hold_up_no_other(rig):
     server.nfsd.start(threads=48)
     server.nfsd.use_disk()
     mount = rig.pair.mount("3", f"{NO_TIMEOUT},wsize=4096")
-    writer = start_write(rig, mount, 40 * 4096)
+    writer = mount.prepare_write(40 * 4096)
     with server.nfsd.frozen():
         writer.send("\n")
         server.nfsd.wait_for_frozen_threads(40)

@@ -11,14 +11,14 @@ from harness.trace import tracing
 
 SMALL = Limits(sges=3, region_pages=30, queue_depth=64, cq_depth=256, read_depth=1)
 
-UNLOAD_RDMA = """
+RELOAD_RDMA = """
 unload() {
     for holder in /sys/module/$1/holders/*; do
         [ ! -e "$holder" ] || unload "${holder##*/}"
     done
     rmmod "$1"
 }
-unload ib_core
+unload ib_core; modprobe ib_core $options; modprobe -a rdma_rxe rdma_cm
 """
 
 
@@ -47,6 +47,8 @@ def test_send_queue_fills_and_never_overruns(rig):
     mount = rig.start(limits=limits).pair.mount("3")
     run_on_one_connection(rig, mount, "large", 6, 0)
     assert limits.queue_depth // 2 < rig.server.count("peak_send_queue") <= limits.queue_depth
+    delays = "svc_rdma/rdma_stat_sq_starve"
+    assert rig.pair.server.sysctl(delays) > 0 == rig.pair.server.sysctl(delays, 7)
 
 
 def test_server_waits_for_its_only_region(rig):
@@ -69,19 +71,10 @@ def test_client_waits_while_the_adapter_has_no_region_left(rig):
 
 
 @pytest.fixture
-def force_mr(session_pair):
+def force_mr(pair):
     """Comes before `rig`. The parameter can be given only when ib_core is loaded."""
-
-    def reload(options):
-        session_pair.server.run(
-            f"{UNLOAD_RDMA}modprobe ib_core {options}; modprobe -a rdma_rxe rdma_cm"
-        )
-
-    session_pair.boot()
-    reload("force_mr=1")
-    yield
-    if session_pair.server.alive:
-        reload("")
+    pair.server.run(f"options=force_mr=1{RELOAD_RDMA}")
+    pair.after_reset.callback(pair.server.run, RELOAD_RDMA)
 
 
 def test_io_when_the_server_must_register_everything(force_mr, rig):

@@ -46,7 +46,7 @@ def test_accept_queue_is_bounded_and_emptied_at_shutdown(rig):
         return sum("REJECTED" in job.stderr for job in jobs)
 
     client.wait_until(lambda: rejected() >= 3, "three refusals")
-    assert rig.server.lines(r"refused client 192\.0\.2\.2:\d+ on rxe0: \w+")
+    assert rig.server.lines(r"refused client 192\.0\.2\.2:\d+ on rxe0: too many connections")
     assert rejected() == 3
 
     server.nfsd.stop()
@@ -63,24 +63,20 @@ def test_dead_client_is_freed(rig):
     assert server.connection("server")["state"] == "connected"
     with rig.client.deaf():
         server.wait_until(lambda: not rig.server.live(), "the client's resources to be freed")
-    assert rig.server.lines(r"lost client 192\.0\.2\.2:\d+ on rxe0: \w+")
+    assert rig.server.lines(r"lost client 192\.0\.2\.2:\d+ on rxe0: the peer stopped responding")
     server.wait_until(lambda: not server.connections("server"), "its line to go")
 
 
 def test_stalled_client_is_freed_and_holds_up_nobody(rig):
     """Under siw, TCP would keep a connection with an unanswered Read for many minutes."""
-    client, server = rig.start("siw", nfsd=False).pair.client, rig.pair.server
+    server = rig.start("siw", nfsd=False).pair.server
     server.sysctl("svc_rdma/probe_interval_ms", 0)
     server.sysctl("svc_rdma/stall_timeout_ms", 6000)
     server.nfsd.start(threads=1)
     stalled = rig.pair.mount("3")
     healthy = rig.pair.mount("3", path="/mnt/healthy", ipv6=True)
     work = rig.run(healthy, "small", 1)
-    writer = client.start(
-        f"exec 3>{stalled}/file; echo open; read -r go\n"
-        "dd if=/dev/zero bs=256k count=1 oflag=direct >&3"
-    )
-    writer.expect("open")
+    writer = stalled.prepare_write(256 << 10)
 
     def ipv4_clients():
         return [row for row in server.connections("server") if "192.0.2.2" in row["peer"]]
@@ -90,7 +86,7 @@ def test_stalled_client_is_freed_and_holds_up_nobody(rig):
         server.wait_until(lambda: ipv4_clients()[0]["in_flight"], "the call to arrive")
         work.progress()
         assert not rig.server.lines("lost client"), "the other client had to wait"
-        server.wait_for_log(r"rpcrdma: lost client 192\.0\.2\.2:\d+ on siw0: \w+")
+        server.wait_for_log(r"rpcrdma: lost client 192\.0\.2\.2:\d+ on siw0: it has stalled")
         server.wait_until(lambda: not ipv4_clients(), "the stalled client to be freed")
         assert rig.server.count("live_qps") == 1
     writer.wait()

@@ -105,15 +105,18 @@ def test_soft_mount_times_out_and_works_again(rig):
     client.wait_until(lambda: not client.run(f"stat -f {mount}", check=False).status, "a reply")
 
 
-@pytest.mark.parametrize("address", ["192.0.2.77", "192.0.2.1"], ids=["no-host", "no-answer"])
-def test_mount_of_an_unanswered_address_times_out_and_says_so(rig, address):
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [("192.0.2.77", "no host answers"), ("192.0.2.1", "no answer from an RDMA device")],
+)
+def test_mount_of_an_unanswered_address_times_out_and_says_so(rig, address, cause):
     client = rig.start().pair.client
     with rig.server.deaf("udp dport 4791" if address == rig.pair.server.address else ""):
         command = Mount(client).command(address, "4.2", "retry=0,timeo=10,retrans=1")
         job = client.run(command, check=False)
     assert job.status != 0
     assert "timed out" in job.stderr or "No route to host" in job.stderr, job
-    assert rig.client.lines(rf"cannot connect to {address}:20049.*: [a-zA-Z]+ ")
+    assert rig.client.lines(rf"cannot connect to {address}:20049.*: timed out: {cause} at")
 
 
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
@@ -141,7 +144,9 @@ def test_server_that_dies_after_acknowledging_a_call_is_found_by_a_probe(rig):
         rig.client.drop_frames()
         rig.server.remove_device()
     server.nfsd.stop()
-    client.wait_for_log(rf"rpcrdma: lost connection to {SERVER} on rxe0: \w+")
+    client.wait_for_log(
+        rf"rpcrdma: lost connection to {SERVER} on rxe0: the peer stopped responding"
+    )
     rig.server.add_device()
     server.nfsd.start()
     assert job.running
@@ -162,7 +167,6 @@ def test_killed_processes_leave_no_region_open(rig):
         return signalled.stdout.count("rpc_task_signalled") >= 10
 
     client.wait_until(abandoned, "ten abandoned calls", interval=0.01)
-    victim.finish()
     work.finish()
     client.wait_until(lambda: not client.connection("client")["in_flight"], "the last replies")
     counters = rig.client.counters()
@@ -177,7 +181,7 @@ def test_callbacks_resume_after_one_is_lost_in_flight(rig, side, verb):
     names = iter(range(1000))
 
     def delegations():
-        return server.run("cat /proc/fs/nfsd/clients/*/states").stdout.count("type: deleg")
+        return server.nfsd.client_state("states").count("type: deleg")
 
     def delegated_file():
         name, before = f"file{next(names)}", delegations()

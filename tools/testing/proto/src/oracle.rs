@@ -5,12 +5,12 @@
 use crate::{
     model::{self, Header},
     proto::{
-        call::{Offered, Placed, Role},
+        call_plan::{ChunkKind, OfferedChunks, ReplyLocation},
         chunk::Segment,
-        gather::{Gather, Layout, Source},
-        header::{Body, Fixed, Message},
-        offer::Offer,
-        scatter::{Items, Scatter},
+        header::{Body, Direction, FixedFields, Message},
+        private_data::ConnectPrivate,
+        read_plan::{CallLayout, ReadPlan, Source},
+        reply_plan::{DataItems, ReplyPlan},
         xdr::Writer,
     },
 };
@@ -23,19 +23,17 @@ pub(crate) fn plain(segment: Segment) -> model::Segment {
 }
 
 /// Puts a call together as the server does, or returns `None` if `proto` refuses it.
-pub(crate) fn gather(
+pub(crate) fn assemble_call(
     message: &Message<'_>,
     limit: usize,
     fetch: impl Fn(model::Segment) -> Vec<u8>,
 ) -> Option<Vec<u8>> {
-    let (gather, layout) = (
-        Gather::new(message, limit),
-        Gather::layout_of(message, limit),
-    );
-    assert_eq!(gather.as_ref().err(), layout.as_ref().err());
-    let (gather, layout) = (gather.ok()?, layout.ok()?);
+    let Some(plan) = ReadPlan::new(&message.body, limit).ok()? else {
+        return Some(model::pad(message.body.inline().to_vec()));
+    };
+    let layout = plan.layout;
     let mut sink = Vec::new();
-    let filled = gather.pieces(|at, source| {
+    let filled = plan.pieces(&message.body, |at, source| {
         assert_eq!(at, sink.len(), "the sink has a gap");
         let piece = match source {
             Source::Local(bytes) => bytes.to_vec(),
@@ -46,13 +44,12 @@ pub(crate) fn gather(
         Ok::<_, ()>(())
     });
     assert_eq!((filled, sink.len()), (Ok(()), layout.sink_len()));
-    let inline = message.inline();
+    let inline = message.body.inline();
     Some(model::pad(match layout {
-        Layout::Inline => inline.to_vec(),
-        Layout::Split { position, .. } => {
+        CallLayout::Split { position, .. } => {
             [&inline[..position], &sink, &inline[position..]].concat()
         }
-        Layout::Flat { .. } => sink,
+        CallLayout::Flat { .. } => sink,
     }))
 }
 
@@ -60,8 +57,12 @@ pub(crate) fn gather(
 pub(crate) type Answer = (Vec<(model::Segment, Vec<u8>)>, Vec<u8>);
 
 /// Answers a call as the server does. The parts at odd indexes are data items.
-pub(crate) fn scatter(call: &Message<'_>, parts: &[Vec<u8>], threshold: usize) -> Option<Answer> {
-    let (mut reply, mut items) = (Vec::new(), Items::default());
+pub(crate) fn answer_call(
+    call: &Message<'_>,
+    parts: &[Vec<u8>],
+    threshold: usize,
+) -> Option<Answer> {
+    let (mut reply, mut items) = (Vec::new(), DataItems::default());
     for (index, part) in parts.iter().enumerate() {
         if index % 2 == 1 {
             items.mark(reply.len(), part.len());
@@ -69,31 +70,38 @@ pub(crate) fn scatter(call: &Message<'_>, parts: &[Vec<u8>], threshold: usize) -
         reply.extend(model::pad(part.clone()));
     }
     let word_at = |at: usize| Some(u32::from_be_bytes(reply.get(at..at + 4)?.try_into().ok()?));
-    let scatter = Scatter::new(call.lists(), reply.len(), &items, word_at, threshold).ok()?;
+    let plan = ReplyPlan::new(call.body.lists(), reply.len(), &items, word_at, threshold).ok()?;
 
     let mut writes = Vec::new();
-    let planned = scatter.writes(|range, segment| {
+    let planned = plan.writes(|range, segment| {
         assert!(range.len() == segment.len() && !range.is_empty());
         writes.push((plain(segment), reply[range].to_vec()));
         Ok::<_, ()>(())
     });
     let mut send = vec![0; threshold];
     let mut writer = Writer::new(&mut send);
-    let fixed = Fixed {
+    let fixed = FixedFields {
         xid: call.xid,
         credits: call.credits,
     };
     assert_eq!(
-        (planned, scatter.write_header(fixed, &mut writer)),
+        (planned, plan.write_header(fixed, &mut writer)),
         (Ok(()), Ok(()))
     );
-    for range in scatter.inline() {
+    for range in plan.inline() {
         writer
             .reserve(range.len())
             .expect("above the threshold")
             .copy_from_slice(&reply[range]);
     }
     let len = writer.len();
+    let (to_writes, to_reply) = plan.written();
+    let written: usize = writes.iter().map(|(_, bytes)| bytes.len()).sum();
+    assert_eq!(
+        (to_writes + to_reply, plan.is_all_inline()),
+        (written, written == 0)
+    );
+    assert_eq!(to_reply == 0, plan.inline().next().is_some());
     send.truncate(len);
     Some((writes, send))
 }
@@ -129,7 +137,7 @@ pub(crate) fn check_answer(
             header.encode(),
         )
     });
-    let actual = scatter(call, parts, threshold).map(|(writes, send)| {
+    let actual = answer_call(call, parts, threshold).map(|(writes, send)| {
         let bytes = writes
             .into_iter()
             .flat_map(|(segment, bytes)| addresses(segment).zip(bytes));
@@ -142,10 +150,10 @@ fn addresses((handle, length, offset): model::Segment) -> impl Iterator<Item = (
     (0..length).map(move |n| (handle, offset.wrapping_add(n.into())))
 }
 
-impl Offered for [(Role, Segment)] {
-    fn segments(&self, role: Role) -> impl Iterator<Item = Segment> {
+impl OfferedChunks for [(ChunkKind, Segment)] {
+    fn segments(&self, kind: ChunkKind) -> impl Iterator<Item = Segment> {
         self.iter()
-            .filter(move |offer| offer.0 == role)
+            .filter(move |offer| offer.0 == kind)
             .map(|offer| offer.1)
     }
 }
@@ -157,13 +165,14 @@ fn check_reply(message: &Message<'_>, header: &Header) {
         length: 8,
         offset: 0,
     };
-    for (role, returned) in [
-        (Role::Write, header.writes.first()),
-        (Role::Reply, header.reply.as_ref()),
+    for (kind, returned) in [
+        (ChunkKind::Write, header.writes.first()),
+        (ChunkKind::Reply, header.reply.as_ref()),
     ] {
-        let offered = [(role, segment(1)), (role, segment(2))];
-        let placed = Placed::check(&message.lists(), header.inline.is_some(), &offered[..]);
-        if let Ok(Placed::Data(len) | Placed::Whole(len)) = placed {
+        let offered = [(kind, segment(1)), (kind, segment(2))];
+        let placed =
+            ReplyLocation::check(&message.body.lists(), header.inline.is_some(), &offered[..]);
+        if let Ok(ReplyLocation::Data(len) | ReplyLocation::Whole(len)) = placed {
             let claimed = returned
                 .into_iter()
                 .flatten()
@@ -174,10 +183,31 @@ fn check_reply(message: &Message<'_>, header: &Header) {
     }
 }
 
+/// What the transports ask of a message without planning anything.
+fn check_summary(message: &Message<'_>, header: &Header) {
+    let lists = message.body.lists();
+    let writable = header.writes.iter().chain(&header.reply).flatten();
+    let has_chunks = header.reads.len() + header.writes.len() > 0 || header.reply.is_some();
+    assert_eq!(lists.is_empty(), !has_chunks);
+    assert_eq!(
+        lists.writable_len(),
+        writable.clone().map(|segment| segment.1 as usize).sum()
+    );
+    let mut all = writable.chain(header.reads.iter().map(|read| &read.1));
+    let first = all.find(|segment| segment.1 != 0);
+    assert_eq!(lists.handle_to_invalidate(), first.map(|segment| segment.0));
+    let direction = match header.inline.as_ref().and_then(|inline| inline.get(4..8)) {
+        Some([0, 0, 0, 0]) => Some(Direction::Call),
+        Some([0, 0, 0, 1]) => Some(Direction::Reply),
+        _ => None,
+    };
+    assert_eq!(message.direction(), direction);
+}
+
 /// Takes any bytes as private data, as a call and as a reply.
 pub fn check(bytes: &[u8]) {
-    if let Some(offer) = Offer::find(bytes) {
-        assert_eq!(Offer::find(&offer.encode()), Some(offer));
+    if let Some(offer) = ConnectPrivate::find(bytes) {
+        assert_eq!(ConnectPrivate::find(&offer.encode()), Some(offer));
     }
     let message = Message::parse(bytes).ok();
     let message =
@@ -188,11 +218,21 @@ pub fn check(bytes: &[u8]) {
         return;
     };
     assert!(bytes.starts_with(&header.encode()));
+
+    // The server keeps only the offsets, so everything below must hold of what they lead to.
+    let offsets = message.body.offsets();
+    let inline_len = header.inline.as_ref().map_or(0, Vec::len);
+    assert_eq!(offsets.header_len(), header.encode().len() - inline_len);
+    let message = Message {
+        body: offsets.body(bytes),
+        ..message
+    };
     assert_eq!(
-        gather(&message, LIMIT, model::fetch),
+        assemble_call(&message, LIMIT, model::fetch),
         header.call(LIMIT, model::fetch)
     );
     check_reply(&message, &header);
+    check_summary(&message, &header);
 
     // The credits stand in for the server's choice of a reply.
     let [first, second, count, tail] = header.credits.to_be_bytes().map(usize::from);

@@ -6,12 +6,14 @@ use crate::{
     model::{self, Header},
     oracle,
     proto::{
-        call::{Placed, Role},
+        call_plan::{ChunkKind, ReplyLocation},
         chunk::Segment,
-        gather::Gather,
-        header::{Body, Fixed, Message, Refusal},
-        offer::Offer,
-        scatter::{Items, Scatter},
+        error::ProtoError,
+        header::{Body, FixedFields, Message, RdmaError},
+        nfs::{is_null, Program},
+        private_data::ConnectPrivate,
+        read_plan::ReadPlan,
+        reply_plan::{DataItems, ReplyPlan},
         xdr::Writer,
     },
 };
@@ -33,7 +35,7 @@ fn segment() -> impl Strategy<Value = model::Segment> {
 prop_compose! {
     /// A call whose Read chunks all have a place, in any order, with or without an inline part.
     fn call()(
-        (xid, credits) in any::<(u32, u32)>(),
+        (xid, credits, direction) in (any::<u32>(), any::<u32>(), 0..3_u32),
         is_long in any::<bool>(),
         cuts in vec(0..200_u32, 0..3),
         items in vec((1..10_u32, vec(segment(), 1..4)), 0..4),
@@ -41,7 +43,7 @@ prop_compose! {
         writes in vec(vec(segment(), 0..4), 0..4),
         reply in option::of(vec(segment(), 0..12)),
     ) -> Header {
-        let base = [xid.to_be_bytes().to_vec(), vec![7; 120]].concat();
+        let base = [bytes(&[xid, direction]), vec![7; 116]].concat();
         let mut chunks = vec![];
         if is_long {
             chunks.push(cuts.into_iter().chain([124]).map(|len| (0, (9, len, 0))).collect::<Vec<_>>());
@@ -88,26 +90,32 @@ proptest! {
     ) {
         let data = [before, vec![0xf6, 0xab, 0x0e, 0x18, 1, flags, send, receive]].concat();
         let size = |code: u8| (usize::from(code) + 1) * 1024;
-        let expected = Offer { send: size(send), receive: size(receive), remote_invalidate: flags % 2 == 1 };
-        prop_assert_eq!(Offer::find(&data), Some(expected));
-        prop_assert_eq!(Offer::find(&data[..data.len() - 1]), None);
+        let expected = ConnectPrivate { send: size(send), receive: size(receive), remote_invalidate: flags % 2 == 1 };
+        prop_assert_eq!(ConnectPrivate::find(&data), Some(expected));
+        prop_assert_eq!(ConnectPrivate::find(&data[..data.len() - 1]), None);
     }
 }
 
 #[test]
 fn each_direction_takes_the_smaller_of_the_senders_and_the_receivers_size() {
-    let (ours, theirs) = (Offer::new(5200, 65536, true), Offer::new(2048, 8192, false));
+    let (ours, theirs) = (
+        ConnectPrivate::new(5200, 65536, true),
+        ConnectPrivate::new(2048, 8192, false),
+    );
     assert_eq!(ours.encode(), [0xf6, 0xab, 0x0e, 0x18, 1, 1, 4, 63]);
-    assert_eq!(ours.agree(Some(theirs)), Offer::new(5120, 2048, false));
-    assert_eq!(ours.agree(None), Offer::new(1024, 1024, false));
+    assert_eq!(
+        ours.agree(Some(theirs)),
+        ConnectPrivate::new(5120, 2048, false)
+    );
+    assert_eq!(ours.agree(None), ConnectPrivate::new(1024, 1024, false));
 }
 
 #[test]
 fn the_fixed_fields_decide_between_silence_and_an_error() {
     let verdict = |words: &[u32]| match Message::parse(&bytes(words)).map(|message| message.body) {
         Err(_) => "discard",
-        Ok(Body::Error(Refusal::Chunk)) => "ERR_CHUNK",
-        Ok(Body::Error(Refusal::Version(_))) => "ERR_VERS",
+        Ok(Body::Error(RdmaError::Chunk)) => "ERR_CHUNK",
+        Ok(Body::Error(RdmaError::Version(_))) => "ERR_VERS",
         Ok(Body::OtherVersion(_)) => "other version",
         Ok(Body::Padded) => "RDMA_MSGP",
         Ok(Body::Malformed(_)) => "malformed",
@@ -130,12 +138,12 @@ fn the_fixed_fields_decide_between_silence_and_an_error() {
 #[test]
 fn errors_echo_the_xid_and_the_version() {
     for (why, words) in [
-        (Refusal::Version(2), &[9, 2, 5, 4, 1, 1, 1][..]),
-        (Refusal::Chunk, &[9, 1, 5, 4, 2]),
+        (RdmaError::Version(2), &[9, 2, 5, 4, 1, 1, 1][..]),
+        (RdmaError::Chunk, &[9, 1, 5, 4, 2]),
     ] {
         let mut message = vec![0; 4 * words.len()];
         assert_eq!(
-            Fixed { xid: 9, credits: 5 }.write_error(why, &mut Writer::new(&mut message)),
+            FixedFields { xid: 9, credits: 5 }.write_error(why, &mut Writer::new(&mut message)),
             Ok(())
         );
         assert_eq!(message, bytes(words));
@@ -161,7 +169,7 @@ fn the_limits_are_exact() {
 fn a_reply_must_stay_within_what_was_offered() {
     let offered = [1, 2].map(|handle| {
         (
-            Role::Write,
+            ChunkKind::Write,
             Segment {
                 handle,
                 length: 8,
@@ -176,11 +184,22 @@ fn a_reply_must_stay_within_what_was_offered() {
             ..Header::default()
         }
         .encode();
-        Placed::check(&Message::parse(&reply).unwrap().lists(), true, &offered[..]).ok()
+        ReplyLocation::check(
+            &Message::parse(&reply).unwrap().body.lists(),
+            true,
+            &offered[..],
+        )
+        .ok()
     };
-    assert_eq!(placed(&[(1, 8, 64), (2, 3, 64)]), Some(Placed::Data(11)));
-    assert_eq!(placed(&[(1, 0, 64), (2, 0, 64)]), Some(Placed::Inline));
-    assert_eq!(placed(&[]), Some(Placed::Inline));
+    assert_eq!(
+        placed(&[(1, 8, 64), (2, 3, 64)]),
+        Some(ReplyLocation::Data(11))
+    );
+    assert_eq!(
+        placed(&[(1, 0, 64), (2, 0, 64)]),
+        Some(ReplyLocation::Inline)
+    );
+    assert_eq!(placed(&[]), Some(ReplyLocation::Inline));
     for wrong in [
         &[(1, 9, 64), (2, 0, 64)][..],
         &[(3, 8, 64), (2, 0, 64)],
@@ -201,11 +220,11 @@ fn an_item_is_placed_only_where_its_length_word_is() {
         ..Header::default()
     }
     .encode();
-    let lists = Message::parse(&call).unwrap().lists();
+    let lists = Message::parse(&call).unwrap().body.lists();
     let written = |reply: &[u32], mark: usize| {
-        let mut items = Items::default();
+        let mut items = DataItems::default();
         items.mark(mark, 5);
-        let scatter = Scatter::new(
+        let plan = ReplyPlan::new(
             lists,
             4 * reply.len(),
             &items,
@@ -213,7 +232,7 @@ fn an_item_is_placed_only_where_its_length_word_is() {
             1024,
         );
         let mut written = None;
-        let planned = scatter
+        let planned = plan
             .unwrap()
             .writes(|range, _| written.replace(range).map_or(Ok(()), Err));
         assert_eq!(planned, Ok(()));
@@ -236,10 +255,55 @@ fn a_read_chunk_is_as_long_as_its_count_with_or_without_padding() {
             ..Header::default()
         }
         .encode();
-        Gather::new(&Message::parse(&call).unwrap(), 4096)
+        let body = Message::parse(&call).unwrap().body;
+        ReadPlan::new(&body, 4096)
             .unwrap()
-            .check_counts(|_| None)
+            .unwrap()
+            .check_counts(&body, |_| None)
             .is_ok()
     };
     assert!((0..20).filter(|len| agrees(*len)).eq([5, 8]));
+}
+
+#[test]
+fn a_null_call_is_a_plain_header_and_ten_words() {
+    let mut message = [0xff; 68];
+    let mut writer = Writer::new(&mut message);
+    assert_eq!(
+        FixedFields { xid: 9, credits: 5 }.write_plain(&mut writer),
+        Ok(())
+    );
+    assert_eq!(
+        Program {
+            number: 100_003,
+            version: 4
+        }
+        .write_null_call(9, &mut writer),
+        Ok(())
+    );
+    assert_eq!(
+        message[..],
+        bytes(&[9, 1, 5, 0, 0, 0, 0, 9, 0, 2, 100_003, 4, 0, 0, 0, 0, 0])
+    );
+    assert!(is_null(&message[28..]) && !is_null(&message[24..]));
+}
+
+#[test]
+fn read_chunks_may_touch_but_not_overlap_or_replace_inline_bytes() {
+    let plan = |second| {
+        let reads = vec![(4, (1, 7, 0)), (second, (2, 4, 0))];
+        let call = Header {
+            reads,
+            inline: Some(vec![0; 8]),
+            ..Header::default()
+        }
+        .encode();
+        ReadPlan::new(&Message::parse(&call).unwrap().body, 4096).err()
+    };
+    assert_eq!(plan(0), Some(ProtoError::InlineWithPositionZero));
+    assert_eq!(plan(8), Some(ProtoError::ReadChunksOverlap));
+    assert_eq!(plan(12), None);
+    assert!(ProtoError::ReadChunksOverlap
+        .to_string()
+        .contains("overlap"));
 }

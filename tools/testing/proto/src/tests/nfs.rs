@@ -3,9 +3,9 @@
 //! What the transport reads of NFS messages.
 
 use crate::proto::{
-    gather::{Gather, Layout},
     header::Message,
-    nfs::{has_one_result, has_session, is_still_in_progress},
+    nfs::{has_one_result, has_session, is_still_in_progress, Procedure},
+    read_plan::{CallLayout, ReadPlan},
 };
 use proptest::{collection::vec, prelude::*};
 
@@ -41,6 +41,8 @@ fn only_a_call_that_cannot_have_two_large_results_has_one() {
     assert!(!has_one(&[PUTFH, READ, READ]));
     assert!(!has_one(&[SEQUENCE, PUTFH, GETATTR, READ]));
     assert!(!has_one(&[PUTFH, WRITE, READ, READ]));
+    // The first word after the operation stands in for a PUTFH that a walk must not find.
+    assert!(!has_one(&[&[38], PUTFH, READ]));
     assert!(!has_one(&[PUTFH, PUTFH, PUTFH, READ, READ]));
     assert!(has_one_result(&bytes(&[&[7, 0, 2, 100_003, 3]])));
     assert!(!has_one_result(&bytes(&[&[7, 0, 2, 100_005, 3]])));
@@ -77,20 +79,30 @@ fn only_a_delay_of_sequence_itself_means_in_progress() {
 }
 
 #[test]
+fn procedures_are_known_by_their_whole_names() {
+    let all = [&b"WRITE"[..], b"READLINK", b"READ"].map(Procedure);
+    assert_eq!(all.map(Procedure::is_cached), [true, false, false]);
+    assert_eq!(all.map(Procedure::is_unbounded), [false, true, false]);
+}
+
+#[test]
 fn no_more_than_a_page_lies_in_front_of_a_sink() {
     let layout = |position: u32| {
         let header = [7, 1, 1, 0, 1, position, 9, 8, 0, 0, 0, 0, 0, 7];
         let call = bytes(&[&header, &vec![0; position as usize / 4 - 1]]);
-        Gather::layout_of(&Message::parse(&call).unwrap(), 1 << 20).unwrap()
+        ReadPlan::new(&Message::parse(&call).unwrap().body, 1 << 20)
+            .unwrap()
+            .unwrap()
+            .layout
     };
     assert_eq!(
         layout(4096),
-        Layout::Split {
+        CallLayout::Split {
             position: 4096,
             len: 8
         }
     );
-    assert_eq!(layout(4100), Layout::Flat { len: 4108 });
+    assert_eq!(layout(4100), CallLayout::Flat { len: 4108 });
 }
 
 proptest! {

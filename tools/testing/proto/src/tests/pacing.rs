@@ -3,10 +3,10 @@
 //! Credits, back-off and the log's allowance, on a virtual clock.
 
 use crate::proto::{
-    burst::Burst,
     credits::{window, Grant},
     outage::Outage,
-    retry::{resend_delay, Complaint, History, Outcome},
+    retry::{resend_delay, ConnectHistory, LogLine, Outcome},
+    usage::PeakUsage,
 };
 use proptest::{collection::vec, prelude::*};
 
@@ -33,15 +33,15 @@ proptest! {
 
     #[test]
     fn a_flapping_server_gets_one_connect_a_second_and_few_lines(randoms in vec(any::<u32>(), 60), causes in vec(0..9, 60)) {
-        let (mut history, mut now, mut lines) = (History::default(), 0, Vec::new());
+        let (mut history, mut now, mut lines) = (ConnectHistory::default(), 0, Vec::new());
         for (round, (random, cause)) in randoms.into_iter().zip(causes).enumerate() {
             let start = history.next_start(1000, random);
             prop_assert!(round == 0 || (1000..1250).contains(&(start - now)));
             now = start;
             history.started(now, 1000);
-            lines.extend(history.ended(now, Outcome::Stillborn, cause));
+            lines.extend(history.ended(now, Outcome::NoReply, cause));
         }
-        prop_assert!(lines.len() <= 5 && lines.contains(&Complaint::Flapping), "{lines:?}");
+        prop_assert!(lines.len() <= 5 && lines.contains(&LogLine::Flapping), "{lines:?}");
     }
 }
 
@@ -51,6 +51,9 @@ fn the_grant_grows_only_with_use_and_shrinks_without_receives() {
     assert_eq!(grant.value(1000), 32);
     (0..25).for_each(|_| grant.call_arrived());
     assert_eq!((grant.value(1000), grant.value(10)), (64, 31));
+    let mut at_the_mark = Grant::new(128, 4);
+    (0..24).for_each(|_| at_the_mark.call_arrived());
+    assert_eq!(at_the_mark.value(1000), 32);
     (0..500).for_each(|_| grant.call_arrived());
     assert_eq!((grant.value(0), grant.receives()), (128, 0));
     assert_eq!(Grant::new(128, 4).value(0), 1);
@@ -66,8 +69,8 @@ fn the_window_is_never_zero_and_never_above_the_request() {
 
 #[test]
 fn the_back_off_doubles_and_only_a_reply_resets_it() {
-    let mut history = History::default();
-    let fail = |history: &mut History<u8>| {
+    let mut history = ConnectHistory::default();
+    let fail = |history: &mut ConnectHistory<u8>| {
         history.started(0, 1000);
         history.ended(0, Outcome::Failed, 0);
         history.next_start(1000, 0)
@@ -76,6 +79,12 @@ fn the_back_off_doubles_and_only_a_reply_resets_it() {
         [(); 6].map(|()| fail(&mut history)),
         [125, 250, 500, 1000, 1000, 1000]
     );
+    assert_eq!(
+        (history.next_start(1000, 499), history.last_cause()),
+        (1249, Some(0))
+    );
+    history.reset_backoff();
+    assert_eq!(fail(&mut history), 125);
     assert_eq!(history.replied(4000), Some(4000));
     assert_eq!(history.replied(5000), None);
     assert_eq!(fail(&mut history), 125);
@@ -83,7 +92,7 @@ fn the_back_off_doubles_and_only_a_reply_resets_it() {
 
 #[test]
 fn a_slow_server_is_waited_for_at_first_and_in_a_long_outage() {
-    let mut history = History::default();
+    let mut history = ConnectHistory::default();
     assert_eq!(history.started(0, 100), 800);
     history.replied(0);
     let waits = [(); 40].map(|()| {
@@ -96,9 +105,30 @@ fn a_slow_server_is_waited_for_at_first_and_in_a_long_outage() {
 
 #[test]
 fn the_log_has_a_bound_whatever_the_causes() {
-    let mut history = History::default();
+    let mut history = ConnectHistory::default();
     let lines = (0..6000_u64).filter_map(|n| history.ended(100 * n, Outcome::Failed, n));
     assert_eq!(lines.count(), 10 + 49);
+}
+
+#[test]
+fn the_third_connection_in_a_row_without_a_reply_is_flapping() {
+    let mut history = ConnectHistory::default();
+    let outcomes = [
+        Outcome::Failed,
+        Outcome::NoReply,
+        Outcome::NoReply,
+        Outcome::NoReply,
+    ];
+    let lines = outcomes.map(|outcome| history.ended(0, outcome, 0));
+    assert_eq!(
+        lines,
+        [
+            Some(LogLine::CannotConnect),
+            Some(LogLine::Lost),
+            None,
+            Some(LogLine::Flapping)
+        ]
+    );
 }
 
 #[test]
@@ -115,7 +145,7 @@ fn dropped_calls_make_the_grant_grow() {
 #[test]
 fn a_server_that_is_known_to_be_there_is_waited_for() {
     let wait_after = |outcome, delay| {
-        let mut history = History::default();
+        let mut history = ConnectHistory::default();
         history.replied(0);
         history.ended(0, outcome, 0);
         history.heard(0, outcome == Outcome::Lost);
@@ -125,7 +155,7 @@ fn a_server_that_is_known_to_be_there_is_waited_for() {
         (first, history.requested(9000, 100))
     };
     assert_eq!(wait_after(Outcome::Failed, 0), (Some(6400), None));
-    assert_eq!(wait_after(Outcome::Stillborn, 0), (Some(6400), None));
+    assert_eq!(wait_after(Outcome::NoReply, 0), (Some(6400), None));
     assert_eq!(wait_after(Outcome::Lost, 499), (None, None));
     assert_eq!(wait_after(Outcome::Lost, 500), (Some(6400), None));
 }
@@ -142,7 +172,7 @@ fn first_error(started: u64, timeout: u64) -> u64 {
     let mut outage = Outage::default();
     outage.fell_silent(0);
     assert_eq!(outage.waiting(started, started, timeout), None);
-    let mut times = (started..).step_by(1000);
+    let mut times = (started..1_000_000).step_by(1000);
     let found = times.find(|&now| {
         outage.failed(now, (), false);
         outage.waiting(now, started, timeout).is_some()
@@ -178,19 +208,21 @@ fn an_error_is_due_to_each_call_that_was_waiting_and_to_no_other() {
     assert_eq!(outage.waiting(6001, 0, 180_000), None);
     outage.failed(7000, 'n', false);
     assert_eq!(outage.waiting(7000, 0, 180_000), Some('n'));
-    outage.reconsider();
+    outage.forget_failure();
     assert_eq!(outage.waiting(7000, 0, 180_000), None);
 }
 
 #[test]
 fn pools_are_trimmed_after_a_burst_and_not_under_a_steady_load() {
-    let (mut burst, mut now) = (Burst::default(), 0);
+    let (mut usage, mut now) = (PeakUsage::default(), 0);
     let verdicts = [100, 50, 100, 49, 49, 1, 1, 0, 0].map(|peak| {
-        burst.note(peak);
-        now += Burst::PERIOD;
-        assert_eq!(burst.review(now - Burst::PERIOD / 2), None);
-        u8::from(burst.review(now).unwrap())
+        usage.note(peak);
+        now += PeakUsage::PERIOD;
+        assert_eq!(usage.review(now - PeakUsage::PERIOD / 2), None);
+        u8::from(usage.review(now).unwrap())
     });
     assert_eq!(verdicts, [0, 0, 0, 1, 0, 1, 0, 1, 0]);
-    assert!(!burst.is_pending());
+    assert!(!usage.is_pending());
+    usage.note(1);
+    assert!(usage.is_pending() && usage.review(now + PeakUsage::PERIOD - 100).is_some());
 }

@@ -6,11 +6,11 @@ use crate::{
     model::{self, Header},
     oracle,
     proto::{
-        call::{Placed, Plan, Role, Terms},
+        call_plan::{CallLimits, CallPlan, ChunkKind, ReplyLocation},
         chunk::Segment,
-        header::{Fixed, Message},
-        offer::Offer,
-        shape::{Cut, Part, Shape},
+        header::{FixedFields, Message},
+        layout::{SegmentLimit, XdrLayout, XdrPart},
+        private_data::ConnectPrivate,
         xdr::Writer,
     },
 };
@@ -20,51 +20,56 @@ use std::num::NonZeroUsize;
 const XID: u32 = 0x0102_0304;
 
 /// A head, a data item and a tail that begins with the item's padding.
-fn shape(head: usize, base: usize, len: usize, eligible: bool) -> Shape {
-    Shape {
-        head: Part { base: 8, len: head },
-        pages: Part { base, len },
-        tail: Part {
+fn layout(head: usize, base: usize, len: usize, is_ddp_eligible: bool) -> XdrLayout {
+    XdrLayout {
+        head: XdrPart { base: 8, len: head },
+        pages: XdrPart { base, len },
+        tail: XdrPart {
             base: 8 + head,
             len: len.next_multiple_of(4) - len + 4,
         },
         page_size: NonZeroUsize::new(4096).unwrap(),
-        eligible,
+        is_ddp_eligible,
     }
 }
 
-fn direct(pages: usize) -> Cut {
-    Cut {
+fn direct(pages: usize) -> SegmentLimit {
+    SegmentLimit {
         pages,
         bounces: false,
     }
 }
 
-fn terms(threshold: usize, cut: Cut) -> Terms {
-    Terms {
-        agreed: Offer::new(threshold, threshold, true),
-        cut,
+fn limits(threshold: usize, cut: SegmentLimit) -> CallLimits {
+    CallLimits {
+        agreed: ConnectPrivate::new(threshold, threshold, true),
+        segment: cut,
         room_for_pad: false,
     }
 }
 
 /// Each segment's offset is its place in its buffer, and its handle tells the two buffers apart.
-fn register(plan: &Plan, call: &Shape, reply: &Shape, cut: Cut) -> Vec<(Role, Segment)> {
-    let offered = plan.reply.clone().map(|(role, range)| (reply, role, range));
+fn register(
+    plan: &CallPlan,
+    call: &XdrLayout,
+    reply: &XdrLayout,
+    cut: SegmentLimit,
+) -> Vec<(ChunkKind, Segment)> {
+    let offered = plan.reply.clone().map(|(kind, range)| (reply, kind, range));
     let mut segments = Vec::new();
-    for (shape, role, range) in [(call, Role::Read, plan.read.clone())]
+    for (layout, kind, range) in [(call, ChunkKind::Read, plan.read.clone())]
         .into_iter()
         .chain(offered)
     {
-        for piece in shape.split(range, cut) {
-            let (_, part) = shape.locate(piece.start).unwrap();
+        for piece in layout.split(range, cut) {
+            let (_, part) = layout.locate(piece.start).unwrap();
             let (start, end) = (part.base % 4096, part.base % 4096 + piece.len());
             assert!(piece.len() <= part.len && end <= cut.pages * 4096);
             assert!(!cut.bounces || end <= 4096 || (start, end % 4096) == (0, 0));
             segments.push((
-                role,
+                kind,
                 Segment {
-                    handle: role as u32,
+                    handle: kind as u32,
                     length: piece.len() as u32,
                     offset: piece.start as u64,
                 },
@@ -89,40 +94,40 @@ proptest! {
     #[test]
     fn every_byte_arrives(
         (sent, room, shortfall) in (size(), size(), prop_oneof![Just(0), size()]),
-        (base, eligible, room_for_pad) in (0..8192_usize, any::<bool>(), any::<bool>()),
+        (base, is_ddp_eligible, room_for_pad) in (0..8192_usize, any::<bool>(), any::<bool>()),
         (threshold, pages) in (prop::sample::select(vec![1024, 4096, 5120]), 1..8_usize),
         bounces in any::<bool>(),
     ) {
-        let (call_shape, reply_shape) = (shape(8, base, sent, eligible), shape(8, base, room, eligible));
-        let terms = Terms { room_for_pad, ..terms(threshold, Cut { pages, bounces }) };
-        let plan = Plan::new(&call_shape, &reply_shape, &terms).unwrap();
-        let offered = register(&plan, &call_shape, &reply_shape, terms.cut);
+        let (call_layout, reply_layout) = (layout(8, base, sent, is_ddp_eligible), layout(8, base, room, is_ddp_eligible));
+        let limits = CallLimits { room_for_pad, ..limits(threshold, SegmentLimit { pages, bounces }) };
+        let plan = CallPlan::new(&call_layout, &reply_layout, &limits).unwrap();
+        let offered = register(&plan, &call_layout, &reply_layout, limits.segment);
 
         let call = oracle::reply_parts(XID, &[sent], 0).into_iter().flat_map(model::pad).collect::<Vec<_>>();
         let mut send = vec![0; threshold];
         let mut writer = Writer::new(&mut send);
-        plan.write_header(Fixed { xid: XID, credits: 1 }, &offered[..], &mut writer).unwrap();
+        plan.write_header(FixedFields { xid: XID, credits: 1 }, &offered[..], &mut writer).unwrap();
         for range in plan.inline.clone() {
             writer.reserve(range.len()).unwrap().copy_from_slice(&call[range]);
         }
         let len = writer.len();
         let fetch = |(_, len, at): model::Segment| call[at as usize..][..len as usize].to_vec();
         let message = Message::parse(&send[..len]).unwrap();
-        prop_assert_eq!(oracle::gather(&message, 1 << 20, fetch), Some(call.clone()));
+        prop_assert_eq!(oracle::assemble_call(&message, 1 << 20, fetch), Some(call.clone()));
         prop_assert_eq!(Header::decode(&send[..len]).unwrap().call(1 << 20, fetch), Some(call.clone()));
 
         let parts = oracle::reply_parts(XID, &[room.saturating_sub(shortfall)], 0);
-        let (writes, send) = oracle::scatter(&message, &parts, threshold).expect("the reply has no room");
-        let mut buffer = vec![0; reply_shape.len()];
+        let (writes, send) = oracle::answer_call(&message, &parts, threshold).expect("the reply has no room");
+        let mut buffer = vec![0; reply_layout.len()];
         for ((_, _, at), bytes) in writes {
             buffer[at as usize..][..bytes.len()].copy_from_slice(&bytes);
         }
         let message = Message::parse(&send).unwrap();
-        let inline = message.inline();
-        let received = match Placed::check(&message.lists(), !inline.is_empty(), &offered[..]).unwrap() {
-            Placed::Inline => inline.to_vec(),
-            Placed::Data(len) => [&inline[..8], &model::pad(buffer[8..][..len].to_vec()), &inline[8..]].concat(),
-            Placed::Whole(len) => buffer[..len].to_vec(),
+        let inline = message.body.inline();
+        let received = match ReplyLocation::check(&message.body.lists(), !inline.is_empty(), &offered[..]).unwrap() {
+            ReplyLocation::Inline => inline.to_vec(),
+            ReplyLocation::Data(len) => [&inline[..8], &model::pad(buffer[8..][..len].to_vec()), &inline[8..]].concat(),
+            ReplyLocation::Whole(len) => buffer[..len].to_vec(),
         };
         prop_assert_eq!(received, parts.into_iter().flat_map(model::pad).collect::<Vec<_>>());
     }
@@ -130,24 +135,25 @@ proptest! {
 
 #[test]
 fn the_threshold_is_used_to_the_last_byte() {
-    let small = shape(8, 0, 0, false);
-    let at = |len: usize| shape(100, 0, len - 28 - 100 - 4, true);
-    let plan =
-        |call: &Shape, reply: &Shape| Plan::new(call, reply, &terms(5120, direct(257))).unwrap();
+    let small = layout(8, 0, 0, false);
+    let at = |len: usize| layout(100, 0, len - 28 - 100 - 4, true);
+    let plan = |call: &XdrLayout, reply: &XdrLayout| {
+        CallPlan::new(call, reply, &limits(5120, direct(257))).unwrap()
+    };
     assert!(plan(&at(5120), &small).read.is_empty());
     assert_eq!(plan(&at(5121), &small).read, at(5121).page_range());
     assert_eq!(plan(&small, &at(5120)).reply, None);
     assert_eq!(
         plan(&small, &at(5121)).reply,
-        Some((Role::Write, at(5121).page_range()))
+        Some((ChunkKind::Write, at(5121).page_range()))
     );
 }
 
 #[test]
 fn a_mebibyte_takes_one_region_however_it_is_aligned() {
     for (base, pages, regions) in [(0, 257, 1), (1, 257, 1), (1, 256, 2), (0, 30, 9)] {
-        let (small, large) = (shape(8, 0, 0, false), shape(100, base, 1 << 20, true));
-        let plan = Plan::new(&small, &large, &terms(5120, direct(pages))).unwrap();
+        let (small, large) = (layout(8, 0, 0, false), layout(100, base, 1 << 20, true));
+        let plan = CallPlan::new(&small, &large, &limits(5120, direct(pages))).unwrap();
         assert_eq!(
             register(&plan, &small, &large, direct(pages)).len(),
             regions
@@ -157,15 +163,15 @@ fn a_mebibyte_takes_one_region_however_it_is_aligned() {
 
 #[test]
 fn with_bounce_buffers_only_parts_of_pages_go_alone() {
-    let cut = Cut {
+    let cut = SegmentLimit {
         pages: 257,
         bounces: true,
     };
     let lengths = |base, len| {
-        let shape = shape(100, base, len, true);
+        let layout = layout(100, base, len, true);
         Vec::from_iter(
-            shape
-                .split(shape.page_range(), cut)
+            layout
+                .split(layout.page_range(), cut)
                 .map(|piece| piece.len()),
         )
     };
@@ -177,6 +183,15 @@ fn with_bounce_buffers_only_parts_of_pages_go_alone() {
 
 #[test]
 fn chunk_lists_above_the_threshold_fail_the_call() {
-    let large = shape(100, 0, 1 << 20, true);
-    assert!(Plan::new(&large, &shape(8, 0, 0, false), &terms(1024, direct(1))).is_err());
+    let large = layout(100, 0, 1 << 20, true);
+    assert!(CallPlan::new(&large, &layout(8, 0, 0, false), &limits(1024, direct(1))).is_err());
+}
+
+#[test]
+fn a_part_touches_every_page_that_it_has_a_byte_in() {
+    let parts = [(0, 0), (8192, 4096), (4095, 2), (8193, 8192)];
+    assert_eq!(
+        parts.map(|(base, len)| layout(8, base, len, true).page_count()),
+        [0, 1, 2, 3]
+    );
 }

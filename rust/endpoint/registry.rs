@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What all connections share: the workqueues, the buffer cache, and the list through which device
+//! events and the status file reach each of them.
+
+use super::linger;
+use crate::{
+    ib::{
+        ClientRegistration,
+        DeviceEvent,
+        DeviceHandler,
+        DeviceKey, //
+    },
+    os::{
+        self,
+        compat::GFP_TRY,
+        global::{
+            Global,
+            Published, //
+        },
+        log,
+        memory::Cache,
+        procfs::{
+            File,
+            Output,
+            Show, //
+        },
+        work::Queue, //
+    }, //
+};
+use core::ptr;
+use kernel::{
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNode, //
+    },
+    sync::{
+        atomic::{
+            Atomic,
+            AtomicFlag,
+            Relaxed, //
+        },
+        new_mutex,
+        Arc,
+        ArcBorrow,
+        Mutex, //
+    }, //
+};
+
+/// The default inline threshold: the smallest that holds a 4 KiB READ or WRITE with its headers.
+pub(crate) const DEFAULT_INLINE: i32 = 5120;
+
+static REGISTRY: Global<Registry> = Global::new();
+
+/// A mount's transport, a server's connection or a listener.
+///
+/// The methods run under the registry's lock, so they must not wait for anything.
+pub(crate) trait Member: Send + Sync + 'static {
+    fn on_device_event(self: ArcBorrow<'_, Self>, device: DeviceKey, event: DeviceEvent);
+
+    /// The inode number of its network namespace.
+    fn netns(&self) -> u32;
+
+    /// Writes the member's line of the status file, without the newline.
+    fn write_status(&self, output: &Output<'_>);
+}
+
+#[pin_data]
+pub(crate) struct Registry {
+    /// Keyed by address.
+    #[pin]
+    members: Mutex<RBTree<usize, Arc<dyn Member>>>,
+    devices: Atomic<i32>,
+    last_id: Atomic<u64>,
+    /// Endpoints that have ended, and whose owners have yet to run for the last time.
+    lingering: Atomic<i32>,
+    is_unloading: AtomicFlag,
+    /// For the owners of endpoints, and for listeners.
+    pub(crate) owners: Arc<Queue>,
+    /// Apart from the owners', which may wait long. Being unbound, it shares its workers with
+    /// sunrpc's, so the worker that takes in a reply can go straight on to run its task.
+    pub(super) pollers: Arc<Queue>,
+    pub(super) cache: Arc<Cache>,
+}
+
+impl Registry {
+    pub(crate) fn get() -> Result<Arc<Self>> {
+        REGISTRY.get()
+    }
+
+    pub(crate) fn has_devices(&self) -> bool {
+        self.devices.load(Relaxed) > 0
+    }
+
+    pub(super) fn count_lingering(&self, change: i32) {
+        self.lingering.add(change, Relaxed);
+    }
+
+    pub(super) fn is_unloading(&self) -> bool {
+        self.is_unloading.load(Relaxed)
+    }
+
+    /// A number for a member that no other has had.
+    pub(crate) fn new_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Keeps `member` until it is removed.
+    pub(crate) fn add<M: Member>(&self, member: Arc<M>) -> Result {
+        let key = Arc::as_ptr(&member).addr();
+        let node = RBTreeNode::new(key, member as Arc<dyn Member>, GFP_TRY)?;
+        self.members.lock().insert(node);
+        Ok(())
+    }
+
+    pub(crate) fn remove<M: Member>(&self, member: &M) {
+        self.members.lock().remove(&ptr::from_ref(member).addr());
+    }
+}
+
+impl DeviceHandler for Registry {
+    fn on_device_event(&self, device: DeviceKey, event: DeviceEvent) {
+        match event {
+            DeviceEvent::Added => self.devices.add(1, Relaxed),
+            DeviceEvent::Removed => self.devices.add(-1, Relaxed),
+            DeviceEvent::Fatal(name) => {
+                log!(pr_err, "device {name} reported a fatal error")
+            }
+            _ => {}
+        }
+        for member in self.members.lock().values() {
+            member.as_arc_borrow().on_device_event(device, event);
+        }
+    }
+}
+
+impl Show for Registry {
+    fn show(&self, netns: Option<u32>, output: &Output<'_>) {
+        let is_shown = |member: &&Arc<dyn Member>| netns.is_none_or(|own| own == member.netns());
+        for member in self.members.lock().values().filter(is_shown) {
+            member.write_status(output);
+            writeln!(output);
+        }
+    }
+}
+
+/// Keeps the [`Registry`] in service. When this is dropped, every endpoint must have been ended.
+pub(crate) struct Registration {
+    _status: File<Registry>,
+    _client: ClientRegistration,
+    _published: Published<Registry>,
+    registry: Arc<Registry>,
+}
+
+impl Registration {
+    pub(crate) fn new() -> Result<Self> {
+        let owners = Queue::new(c"rpcrdma")?;
+        let pollers = Queue::new(c"rpcrdma-poll")?;
+        let cache = Arc::new(
+            Cache::new(c"rpcrdma_buffer", DEFAULT_INLINE as u32)?,
+            GFP_KERNEL,
+        )?;
+        let registry = pin_init!(Registry {
+            members <- new_mutex!(RBTree::new()),
+            devices: Atomic::new(0),
+            last_id: Atomic::new(0),
+            lingering: Atomic::new(0),
+            is_unloading: AtomicFlag::new(false),
+            owners,
+            pollers,
+            cache,
+        });
+        let registry = Arc::pin_init(registry, GFP_KERNEL)?;
+        Ok(Self {
+            _status: File::create(c"fs/rpcrdma", c"connections", registry.clone())?,
+            _client: ClientRegistration::new(c"rpcrdma", registry.clone())?,
+            _published: REGISTRY.publish(registry.clone())?,
+            registry,
+        })
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // The first flush waits for the last tear-downs, and the others for the last runs of those
+        // that lingered, and for any work that a handler slipped in meanwhile.
+        let registry = &self.registry;
+        registry.is_unloading.store(true, Relaxed);
+        registry.owners.flush();
+        while registry.lingering.load(Relaxed) > 0 {
+            os::sleep(linger::TICK);
+        }
+        registry.pollers.flush();
+        registry.owners.flush();
+    }
+}

@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The parts of log lines and of the status file that both sides share.
+
+use super::LocalEnd;
+use crate::{
+    ib::Port,
+    os::{
+        self,
+        compat::GFP_TRY,
+        procfs::Output,
+        Stat, //
+    },
+    proto::private_data::ConnectPrivate, //
+};
+use core::{
+    fmt,
+    net::SocketAddr, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        new_spinlock,
+        SpinLock, //
+    }, //
+};
+
+/// Displays as ` on DEVICE`, or as nothing if no device is known.
+pub(crate) struct OnDevice(pub(crate) Option<LocalEnd>);
+
+impl fmt::Display for OnDevice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0
+            .map_or(Ok(()), |local| write!(f, " on {}", local.port))
+    }
+}
+
+/// Displays a value, or `-` for none.
+struct OrDash<T>(Option<T>);
+
+impl<T: fmt::Display> fmt::Display for OrDash<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Some(value) => value.fmt(f),
+            None => f.write_str("-"),
+        }
+    }
+}
+
+/// The fields that begin every line of the status file.
+pub(crate) struct Identity {
+    pub(crate) id: u64,
+    pub(crate) netns: u32,
+    pub(crate) role: &'static str,
+    pub(crate) state: &'static str,
+    pub(crate) local: Option<SocketAddr>,
+    pub(crate) peer: Option<SocketAddr>,
+    pub(crate) port: Option<Port>,
+}
+
+impl Identity {
+    pub(crate) fn write(&self, output: &Output<'_>) {
+        let local = OrDash(self.local);
+        let peer = OrDash(self.peer);
+        let (device, port) = (OrDash(self.port), OrDash(self.port.map(|port| port.number)));
+        write!(
+            output,
+            "role={} state={} local={local} peer={peer}",
+            self.role, self.state
+        );
+        write!(
+            output,
+            " device={device} port={port} id={} netns={}",
+            self.id, self.netns
+        );
+    }
+}
+
+/// The latest thing that went wrong, if anything has.
+pub(crate) struct LastError<T>(Pin<KBox<SpinLock<Option<T>>>>);
+
+impl<T: Copy + Unpin> LastError<T> {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self(KBox::pin_init(new_spinlock!(None), GFP_TRY)?))
+    }
+
+    pub(crate) fn set(&self, error: T) {
+        *self.0.lock() = Some(error);
+    }
+
+    pub(crate) fn get(&self) -> Option<T> {
+        *self.0.lock()
+    }
+}
+
+/// Adds the field that ends every line of the status file.
+pub(crate) fn write_last_error(output: &Output<'_>, error: Option<impl fmt::Display>) {
+    match error {
+        Some(error) => write!(output, " last_error=\"{error}\""),
+        None => write!(output, " last_error=-"),
+    }
+}
+
+/// What was agreed on the latest connection, and what all of them have carried.
+#[derive(Default)]
+pub(crate) struct Traffic {
+    inline_send: Stat,
+    inline_receive: Stat,
+    remote_invalidate: Stat,
+    connected_at: Stat,
+    connects: Stat,
+    pub(crate) credits: Stat,
+    pub(crate) in_flight: Stat,
+    sends: Stat,
+    pub(crate) receives: Stat,
+    pub(crate) bytes_sent: Stat,
+    pub(crate) bytes_received: Stat,
+    pub(crate) bad_messages: Stat,
+}
+
+impl Traffic {
+    pub(crate) fn connected(&self, agreed: &ConnectPrivate) {
+        self.inline_send.set(agreed.send);
+        self.inline_receive.set(agreed.receive);
+        self.remote_invalidate.set(agreed.remote_invalidate.into());
+        self.connected_at.set((os::now() / 1000) as usize);
+        self.connects.add(1);
+    }
+
+    /// The smaller inline threshold, or zero before the first connection.
+    pub(crate) fn threshold(&self) -> usize {
+        self.inline_send.get().min(self.inline_receive.get()) as usize
+    }
+
+    /// Counts a message, with the bytes in its chunks.
+    pub(crate) fn sent(&self, bytes: usize) {
+        self.sends.add(1);
+        self.bytes_sent.add(bytes);
+    }
+
+    /// Counts a message. The bytes in its chunks are added when they have arrived.
+    pub(crate) fn received(&self, bytes: usize) {
+        self.receives.add(1);
+        self.bytes_received.add(bytes);
+    }
+
+    pub(crate) fn write(&self, output: &Output<'_>, is_connected: bool) {
+        write_stats(
+            output,
+            &[
+                ("inline_send", &self.inline_send),
+                ("inline_receive", &self.inline_receive),
+                ("remote_invalidate", &self.remote_invalidate),
+                ("credits", &self.credits),
+                ("in_flight", &self.in_flight),
+                ("connects", &self.connects),
+                ("sends", &self.sends),
+                ("receives", &self.receives),
+                ("bytes_sent", &self.bytes_sent),
+                ("bytes_received", &self.bytes_received),
+                ("bad_messages", &self.bad_messages),
+            ],
+        );
+        let age = (os::now() / 1000).saturating_sub(self.connected_at.get());
+        write!(output, " age={}", OrDash(is_connected.then_some(age)));
+        write!(
+            output,
+            " reconnects={}",
+            self.connects.get().saturating_sub(1)
+        );
+    }
+}
+
+/// Adds fields to a line of the status file.
+pub(crate) fn write_stats(output: &Output<'_>, fields: &[(&str, &Stat)]) {
+    for (name, stat) in fields {
+        write!(output, " {name}={}", stat.get());
+    }
+}

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What this layer must know of drivers, and of the RDMA core's private state, because there is no
+//! interface for it.
+//!
+//! Check each item when porting to another kernel.
+
+use crate::os::bindings;
+use core::mem::MaybeUninit;
+use kernel::prelude::*;
+
+/// Where drivers differ in ways that no attribute of the device reports.
+#[derive(Clone, Copy)]
+pub(crate) struct Quirks {
+    /// Whether it refuses to invalidate a key that is not registered. siw does not, so there a peer
+    /// that guesses a key can seem to have ended a registration that has yet to take effect.
+    pub(crate) checks_invalidations: bool,
+    /// The status of a rejection, on iWARP, when nothing listens. The drivers disagree on which
+    /// errno is TCP's reset and which the listener's refusal.
+    no_listener: Error,
+}
+
+impl Quirks {
+    fn of_driver(driver: bindings::rdma_driver_id) -> Self {
+        Self {
+            checks_invalidations: driver != bindings::RDMA_DRIVER_SIW,
+            no_listener: match driver {
+                bindings::RDMA_DRIVER_CXGB4 | bindings::RDMA_DRIVER_IRDMA => ECONNRESET,
+                _ => ECONNREFUSED,
+            },
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `device` is live.
+    pub(super) unsafe fn of(device: *mut bindings::ib_device) -> Self {
+        // SAFETY: The device is live, and its driver is fixed at registration.
+        Self::of_driver(unsafe { (*device).ops.driver_id })
+    }
+
+    /// Whether a rejection's status means that nothing listens. InfiniBand and RoCE give a code.
+    pub(super) fn means_no_listener(&self, status: c_int) -> bool {
+        status == bindings::IB_CM_REJ_INVALID_SERVICE_ID as c_int
+            || status == self.no_listener.to_errno()
+    }
+}
+
+/// Destroys an id's queue pair, and only then calls `destroy_contexts` with a stand-in for it.
+///
+/// If the device may still be using `rdma_rw`'s mappings, they must outlast the queue pair. But
+/// `rdma_rw_ctx_destroy` wants a queue pair, for its device and its pool of regions. The stand-in
+/// has just the fields that it uses.
+///
+/// # Safety
+///
+/// The caller owns the queue pair of `id`, and keeps its protection domain alive. Nobody else uses
+/// either. `destroy_contexts` passes its argument to `rdma_rw_ctx_destroy_bvec` alone.
+pub(super) unsafe fn destroy_qp_before_contexts(
+    id: *mut bindings::rdma_cm_id,
+    destroy_contexts: impl FnOnce(*mut bindings::ib_qp),
+) {
+    let mut stand_in = MaybeUninit::<bindings::ib_qp>::uninit();
+    let stand_in = stand_in.as_mut_ptr();
+    // SAFETY: The queue pair is valid until the second call. The first initializes the stand-in,
+    // which stays in place, and moves the count of regions in use to it.
+    unsafe {
+        bindings::rpcrdma_qp_stand_in(stand_in, (*id).qp);
+        bindings::rdma_destroy_qp(id);
+    }
+    destroy_contexts(stand_in);
+    // SAFETY: The stand-in is initialized, and has been given back every region that it counts.
+    unsafe { bindings::ib_mr_pool_destroy(stand_in, &raw mut (*stand_in).rdma_mrs) };
+}
+
+/// Destroys an id while holding a reference to its device, if it has one.
+///
+/// `rdma_cm` lets a device's removal go on just before it releases the id's GID entry, which the
+/// removal frees. The reference holds the removal back until that is done.
+///
+/// # Safety
+///
+/// The caller owns `id`, and gives it up. `device` is the id's.
+pub(super) unsafe fn destroy_id(
+    id: *mut bindings::rdma_cm_id,
+    device: Option<*mut bindings::ib_device>,
+) {
+    // SAFETY: The id keeps its device alive.
+    let held = device.filter(|device| unsafe { bindings::rpcrdma_device_try_get(*device) });
+    // SAFETY: The id is the caller's. This waits for a running handler, and none runs afterwards.
+    unsafe { bindings::rdma_destroy_id(id) };
+    if let Some(device) = held {
+        // SAFETY: `ib_device_try_get` gave us a reference, which keeps the device alive.
+        unsafe { bindings::ib_device_put(device) };
+    }
+}
+
+#[kunit_tests(rpcrdma_quirks)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_driver_has_its_own_errno_for_no_listener() {
+        let statuses = [ECONNRESET.to_errno(), ECONNREFUSED.to_errno(), 8, 28];
+        let read =
+            |driver| statuses.map(|status| Quirks::of_driver(driver).means_no_listener(status));
+        assert!(read(bindings::RDMA_DRIVER_IRDMA) == [true, false, true, false]);
+        assert!(read(bindings::RDMA_DRIVER_CXGB4) == [true, false, true, false]);
+        assert!(read(bindings::RDMA_DRIVER_SIW) == [false, true, true, false]);
+    }
+}

@@ -1,0 +1,350 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Wraps `ib_send_wr` and `rdma_rw_ctx`: one operation of a send queue, and the work requests that
+//! it turns into.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! let remote = RemoteAddress { key: segment.handle, address: segment.offset };
+//! chain.push(slot, Op::Read(sink.refs(0..len)?, remote));
+//! ```
+
+use super::{
+    buffer::BufferPool,
+    error::Opcode,
+    memory_region::Registration,
+    Buffer,
+    MappedPages,
+    MemoryRegion,
+    ProtectionDomain,
+    Registered, //
+};
+use crate::os::{
+    bindings,
+    page_refs::{
+        FromDevice,
+        PageList,
+        PageRefs,
+        ToDevice, //
+    }, //
+};
+use core::{
+    mem,
+    ptr, //
+};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::Arc,
+    types::Opaque, //
+};
+
+/// A place in the peer's memory.
+#[derive(Clone, Copy)]
+pub(crate) struct RemoteAddress {
+    pub(crate) key: u32,
+    pub(crate) address: u64,
+}
+
+/// Something for a send queue to do. It owns the memory that the device will use.
+pub(crate) enum Op {
+    /// Sends the buffer, and perhaps invalidates one of the peer's keys.
+    Send(Buffer, Option<u32>),
+    /// The same, with some bytes read in place.
+    SendWithPages(Buffer, Option<u32>, MappedPages),
+    Register(Registration),
+    Invalidate(MemoryRegion<Registered>),
+    /// Fills the pages from the peer's memory.
+    Read(PageRefs<FromDevice>, RemoteAddress),
+    /// Copies the pages to the peer's memory.
+    Write(PageRefs<ToDevice>, RemoteAddress),
+    /// A Write of no bytes, which needs no key and no credit, and fails if the peer is gone.
+    Probe,
+}
+
+impl Op {
+    /// Whether someone waits for the completion, or for the memory that it frees.
+    pub(super) fn is_awaited(&self) -> bool {
+        !matches!(
+            self,
+            Self::Send(..) | Self::SendWithPages(..) | Self::Register(_)
+        )
+    }
+
+    pub(super) fn opcode(&self) -> Opcode {
+        match self {
+            Self::Send(..) | Self::SendWithPages(..) => Opcode::Send,
+            Self::Register(_) => Opcode::RegMr,
+            Self::Invalidate(_) => Opcode::LocalInv,
+            Self::Read(..) => Opcode::Read,
+            Self::Write(..) | Self::Probe => Opcode::Write,
+        }
+    }
+
+    /// The arguments for `rdma_rw`, if the operation is for that.
+    fn rw(&self) -> Option<(&PageList, RemoteAddress, bindings::dma_data_direction)> {
+        match self {
+            Self::Read(pages, remote) => Some((pages, *remote, bindings::DMA_FROM_DEVICE)),
+            Self::Write(pages, remote) => Some((pages, *remote, bindings::DMA_TO_DEVICE)),
+            _ => None,
+        }
+    }
+}
+
+/// The queue pair that operations are prepared for.
+///
+/// # Invariants
+///
+/// `qp` is in `pd`, and is valid whenever the target is used. For [`WorkRequests::finish`] it may
+/// be a stand-in for a queue pair that has been destroyed.
+pub(super) struct Target {
+    pub(super) qp: *mut bindings::ib_qp,
+    pub(super) buffers: BufferPool,
+    pub(super) pd: Arc<ProtectionDomain>,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct SendRequest {
+    wr: bindings::ib_send_wr,
+    sges: [bindings::ib_sge; MappedPages::SGES],
+}
+
+impl SendRequest {
+    fn push(&mut self, sge: bindings::ib_sge) {
+        if sge.length > 0 {
+            self.sges[self.wr.num_sge as usize] = sge;
+            self.wr.num_sge += 1;
+        }
+    }
+
+    /// Gathers `buffer`, with `pages` in the middle of it if there are any.
+    fn fill(
+        &mut self,
+        target: &Target,
+        buffer: &Buffer,
+        pages: Option<&MappedPages>,
+        invalidate: Option<u32>,
+    ) -> Result {
+        let mut rest = target.buffers.send_sge(buffer)?;
+        if let Some(pages) = pages {
+            let length = pages.at;
+            if length > rest.length || !Arc::ptr_eq(&pages.pd, &target.pd) {
+                return Err(EINVAL);
+            }
+            self.push(bindings::ib_sge { length, ..rest });
+            pages.sges().for_each(|sge| self.push(sge));
+            rest.addr += u64::from(length);
+            rest.length -= length;
+        }
+        self.push(rest);
+        self.wr.sg_list = self.sges.as_mut_ptr();
+        self.wr.ex.invalidate_rkey = invalidate.unwrap_or(0);
+        self.wr.opcode = match invalidate {
+            Some(_) => bindings::IB_WR_SEND_WITH_INV,
+            None => bindings::IB_WR_SEND,
+        };
+        Ok(())
+    }
+}
+
+/// Every member but `context` begins with an `ib_send_wr`.
+#[repr(C)]
+union Raw {
+    send: SendRequest,
+    register: bindings::ib_reg_wr,
+    rdma: bindings::ib_rdma_wr,
+    context: bindings::rdma_rw_ctx,
+}
+
+/// An operation's C side. It must not move between [`Self::prepare`] and [`Self::finish`].
+///
+/// # Invariants
+///
+/// If `is_mapped`, `raw.context` is initialized for the pages of the operation. Otherwise, if
+/// `cost` is not zero, `raw` is one initialized work request.
+pub(super) struct WorkRequests {
+    raw: Opaque<Raw>,
+    is_mapped: bool,
+    /// The send queue slots that the operation takes, or zero before it is prepared.
+    cost: usize,
+    /// The requests that follow, if they could not be linked to these.
+    next_list: *mut bindings::ib_send_wr,
+}
+
+// SAFETY: Work requests and `rdma_rw` contexts are not tied to a thread.
+unsafe impl Send for WorkRequests {}
+
+impl WorkRequests {
+    pub(super) fn new() -> Self {
+        // INVARIANT: It is neither mapped nor prepared.
+        Self {
+            raw: Opaque::uninit(),
+            is_mapped: false,
+            cost: 0,
+            next_list: ptr::null_mut(),
+        }
+    }
+
+    pub(super) fn is_mapped(&self) -> bool {
+        self.is_mapped
+    }
+
+    /// What must be posted by a call of its own after these, or null. See [`Self::link`].
+    pub(super) fn next_list(&self) -> *mut bindings::ib_send_wr {
+        self.next_list
+    }
+
+    /// Does all that can fail, unless that is done already, and returns the number of requests.
+    ///
+    /// `EAGAIN` means that `rdma_rw`'s pool of regions is empty, and `ENOMEM` that memory or DMA
+    /// mappings are short.
+    ///
+    /// # Safety
+    ///
+    /// Until [`Self::finish`], `self` stays in place and is used with this `op` and `target` alone.
+    pub(super) unsafe fn prepare(&mut self, op: &Op, target: &Target) -> Result<usize> {
+        if self.cost > 0 {
+            return Ok(self.cost);
+        }
+        // SAFETY: Nothing is prepared, so no request is in use. All zeroes is valid for each
+        // member.
+        let send = unsafe {
+            self.raw.get().write_bytes(0, 1);
+            &mut (*self.raw.get()).send
+        };
+        match op {
+            Op::Send(buffer, key) => send.fill(target, buffer, None, *key)?,
+            Op::SendWithPages(buffer, key, pages) => {
+                send.fill(target, buffer, Some(pages), *key)?
+            }
+            Op::Invalidate(region) if region.is_posted_in(&target.pd) => {
+                send.wr.opcode = bindings::IB_WR_LOCAL_INV;
+                send.wr.ex.invalidate_rkey = region.key();
+            }
+            // `commit` fills this one in.
+            Op::Register(registration) if registration.is_in(&target.pd) => {}
+            Op::Probe => send.wr.opcode = bindings::IB_WR_RDMA_WRITE,
+            Op::Invalidate(_) | Op::Register(_) => return Err(EINVAL),
+            // SAFETY: Nothing is prepared, and the other requirements are this function's own.
+            Op::Read(..) | Op::Write(..) => return unsafe { self.map(op, target) },
+        }
+        // INVARIANT: `raw` is one initialized request.
+        self.cost = 1;
+        Ok(1)
+    }
+
+    /// # Safety
+    ///
+    /// Nothing is prepared. Until [`Self::finish`], `self` stays in place and is used with this
+    /// `op` and `target` alone.
+    unsafe fn map(&mut self, op: &Op, target: &Target) -> Result<usize> {
+        let (pages, remote, direction) = op.rw().ok_or(EINVAL)?;
+        let all = bindings::bvec_iter {
+            bi_size: pages.len().try_into()?,
+            // SAFETY: The other fields are integers, and zero is the start of the array.
+            ..unsafe { mem::zeroed() }
+        };
+        // SAFETY: By `Target`'s invariant the queue pair is valid. The operation keeps the pages,
+        // whose type allows this direction, and the context is ours and not in use.
+        let count = unsafe {
+            bindings::rdma_rw_ctx_init_bvec(
+                self.raw.get().cast(),
+                target.qp,
+                target.pd.id.port_number(),
+                pages.bvecs().as_ptr(),
+                pages.bvecs().len() as u32,
+                all,
+                remote.address,
+                remote.key,
+                direction,
+            )
+        };
+        // The DMA API reports full bounce buffers as `EIO`. The device has seen nothing yet.
+        to_result(count).map_err(|error| if error == EIO { ENOMEM } else { error })?;
+        // INVARIANT: The context has just been initialized for the operation's pages.
+        (self.is_mapped, self.cost) = (true, count as usize);
+        Ok(self.cost)
+    }
+
+    /// Notes that the operation is now sure to be posted, so that later ones can depend on it.
+    ///
+    /// # Safety
+    ///
+    /// The work is prepared with this `op`, and the caller posts it before anything prepared later.
+    pub(super) unsafe fn commit(&mut self, op: &Op) {
+        if let Op::Register(registration) = op {
+            // SAFETY: By the type invariant `raw` is one request, which the device does not know
+            // yet. It was zeroed as a whole, so it is a valid `ib_reg_wr`.
+            registration.post_as(unsafe { &mut (*self.raw.get()).register });
+        }
+    }
+
+    /// Puts these requests in front of `next`, and returns the first.
+    ///
+    /// `rdma_rw_ctx_wrs` either links a context to what follows or signals it, never both. So a
+    /// signalled Read or Write ends its list, and `next` becomes [`Self::next_list`].
+    ///
+    /// # Safety
+    ///
+    /// The work is prepared with this `target` and committed, and the caller posts it next. `next`
+    /// is null, or a list that stays valid until then.
+    pub(super) unsafe fn link(
+        &mut self,
+        target: &Target,
+        id: u64,
+        is_signalled: bool,
+        next: *mut bindings::ib_send_wr,
+    ) -> *mut bindings::ib_send_wr {
+        let (raw, null) = (self.raw.get(), ptr::null_mut());
+        let (chained, apart) = if self.is_mapped && is_signalled {
+            (null, next)
+        } else {
+            (next, null)
+        };
+        self.next_list = apart;
+        if self.is_mapped {
+            // The queue is not the core's, so `wr_cqe` is just the `wr_id`, and nobody follows it.
+            let id = ptr::without_provenance_mut(id as usize);
+            let port = target.pd.id.port_number();
+            // SAFETY: By the type invariants the context is initialized, for this valid queue pair.
+            return unsafe { bindings::rdma_rw_ctx_wrs(raw.cast(), target.qp, port, id, chained) };
+        }
+        // SAFETY: By the type invariant `raw` is one request, which the device does not know yet.
+        let request = unsafe { &mut (*raw).send };
+
+        request.wr.next = chained;
+        request.wr.__bindgen_anon_1.wr_id = id;
+        request.wr.send_flags = if is_signalled {
+            bindings::IB_SEND_SIGNALED as c_int
+        } else {
+            0
+        };
+        raw.cast()
+    }
+
+    /// Undoes [`Self::prepare`], if that was done.
+    ///
+    /// # Safety
+    ///
+    /// `op` and `target` are those that it was prepared with. A Read or Write was never posted, has
+    /// had its completion, or was on a queue pair that is gone.
+    pub(super) unsafe fn finish(&mut self, op: &Op, target: &Target) {
+        // INVARIANT: It is neither mapped nor prepared from here on.
+        self.cost = 0;
+        if let (true, Some((pages, _, direction))) = (mem::take(&mut self.is_mapped), op.rw()) {
+            // SAFETY: The context was initialized with these arguments, and is no longer in use.
+            unsafe {
+                bindings::rdma_rw_ctx_destroy_bvec(
+                    self.raw.get().cast(),
+                    target.qp,
+                    target.pd.id.port_number(),
+                    pages.bvecs().as_ptr(),
+                    pages.bvecs().len() as u32,
+                    direction,
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,270 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The steps from sunrpc's request to connect to a connection that is up.
+
+use super::{
+    connection::{
+        ClientState,
+        Connection,
+        PAYLOAD_PAGES,
+        SLACK, //
+    },
+    pools,
+    settings,
+    watchdog, //
+};
+use crate::{
+    endpoint::{
+        status::OnDevice,
+        Action,
+        Capability,
+        CmState,
+        Endpoint,
+        Liveness,
+        LocalEnd,
+        Reason,
+        SEND_DEPTH, //
+    },
+    ib::{
+        CmId,
+        DeviceLimits,
+        MappedPages,
+        QpCapacity,
+        ReadDepths,
+        RECEIVE_BATCH, //
+    },
+    os::{
+        self,
+        compat::GFP_TRY,
+        trace, //
+    },
+    proto::{
+        layout::SegmentLimit,
+        outage::Outage,
+        private_data::ConnectPrivate,
+        Millis, //
+    }, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        Arc,
+        ArcBorrow, //
+    }, //
+};
+
+/// With regions this large, no call has more than the 16 segments that every server takes.
+const MIN_REGION_PAGES: usize = 20;
+
+/// A step that has taken this long is worth a line in the log.
+const OVERDUE: Millis = 500;
+
+/// What the connection manager has been asked to do.
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    ResolveAddress,
+    ResolveRoute,
+    /// With our private data.
+    Connect(ConnectPrivate),
+}
+
+impl Step {
+    fn unanswered(self) -> Reason {
+        match self {
+            Self::ResolveAddress => Reason::NoNeighbour,
+            _ => Reason::NoAnswer,
+        }
+    }
+}
+
+pub(super) enum Phase {
+    BackingOff,
+    Connecting {
+        step: Step,
+        started: Millis,
+        timeout: Millis,
+    },
+    Up(Liveness),
+}
+
+impl Phase {
+    /// The cause to report for an attempt that sunrpc gave up on before we did.
+    pub(super) fn overdue(&self) -> Option<Reason> {
+        match *self {
+            Self::Connecting { step, started, .. } if os::now() >= started + OVERDUE => {
+                Some(step.unanswered())
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Takes the owner's next step, and returns the time until another is due.
+pub(super) fn step(
+    endpoint: ArcBorrow<'_, Endpoint<Connection>>,
+    phase: &mut Phase,
+    now: Millis,
+) -> Result<Option<Millis>, Reason> {
+    let link = &endpoint.connection.client.link;
+    let (step, timeout) = match *phase {
+        Phase::BackingOff => {
+            let attempt = link.lock().path.start_attempt(now);
+            match attempt {
+                Ok(timeout) => (resolve_address(endpoint, timeout)?, timeout),
+                Err(wait) => return Ok(Some(wait)),
+            }
+        }
+        Phase::Connecting {
+            step,
+            started,
+            timeout,
+        } => match (step, endpoint.cm_state()) {
+            (Step::ResolveAddress, CmState::AddressResolved) => {
+                (resolve_route(&endpoint, timeout)?, timeout)
+            }
+            (Step::ResolveRoute, CmState::RouteResolved) => {
+                let longer = link.lock().path.on_request(now);
+                (connect(endpoint)?, longer.unwrap_or(timeout))
+            }
+            (Step::Connect(ours), CmState::Established(theirs)) => {
+                on_established(endpoint, ours, theirs)?;
+                *phase = Phase::Up(Liveness::new());
+                return Ok(None);
+            }
+            _ if now < started + timeout => return Ok(Some(started + timeout - now)),
+            _ => return Err(step.unanswered()),
+        },
+        Phase::Up(ref mut liveness) => {
+            return Ok(endpoint
+                .locked_then_post(|open| watchdog::check(open, liveness, now))
+                .flatten());
+        }
+    };
+    // Starting the step may itself have taken long, and that is not the peer's time.
+    *phase = Phase::Connecting {
+        step,
+        started: os::now(),
+        timeout,
+    };
+    Ok(Some(timeout))
+}
+
+fn resolve_address(
+    endpoint: ArcBorrow<'_, Endpoint<Connection>>,
+    timeout: Millis,
+) -> Result<Step, Reason> {
+    let id = CmId::new(&endpoint.connection.client.xprt.net(), Arc::from(endpoint));
+    let id = id
+        .and_then(|id| Ok(Arc::new(id, GFP_TRY)?))
+        .map_err(Action::CreateId.failed())?;
+    endpoint.set_cm_id(id.clone());
+    id.set_service_type(settings::TOS.get());
+    id.resolve_address(endpoint.connection.peer, timeout)
+        .map_err(Reason::from_cm_error)?;
+    Ok(Step::ResolveAddress)
+}
+
+fn note_local_end(endpoint: &Endpoint<Connection>, id: &CmId) -> Result<(), Reason> {
+    let local = id.port().and_then(|port| {
+        Ok(LocalEnd {
+            port,
+            address: id.local_address()?,
+        })
+    });
+    endpoint.set_local(local.map_err(Reason::from_cm_error)?);
+    Ok(())
+}
+
+fn resolve_route(endpoint: &Endpoint<Connection>, timeout: Millis) -> Result<Step, Reason> {
+    let id = endpoint.cm_id()?;
+    note_local_end(endpoint, &id)?;
+    id.resolve_route(timeout).map_err(Reason::from_cm_error)?;
+    Ok(Step::ResolveRoute)
+}
+
+/// What one of the connection's regions can cover.
+fn segment_limit(limits: &DeviceLimits) -> Result<SegmentLimit, Reason> {
+    let wanted = match settings::REGION_PAGES.get() {
+        0 => PAYLOAD_PAGES,
+        pages => pages.max(MIN_REGION_PAGES),
+    };
+    match wanted.min(PAYLOAD_PAGES).min(limits.region_pages) {
+        0 => Err(Reason::DeviceLacks(Capability::Frwr)),
+        pages => Ok(SegmentLimit {
+            pages,
+            bounces: limits.bounces && !limits.allows_gaps,
+        }),
+    }
+}
+
+/// Makes the queue pair, posts its Receives, and sends the request.
+fn connect(endpoint: ArcBorrow<'_, Endpoint<Connection>>) -> Result<Step, Reason> {
+    let client = &endpoint.connection.client;
+    let id = endpoint.cm_id()?;
+    let device = id.device().map_err(Reason::from_cm_error)?;
+    let segment = segment_limit(&device.limits)?;
+    let ours = ConnectPrivate::new(
+        settings::INLINE_SEND.get(),
+        settings::INLINE_RECEIVE.get(),
+        device.quirks.checks_invalidations,
+    );
+    let wanted = QpCapacity {
+        send_depth: SEND_DEPTH,
+        receive_depth: client.slots + SLACK + RECEIVE_BATCH,
+        send_size: ours.send,
+        receive_size: ours.receive,
+        sges: MappedPages::SGES,
+        rw_regions: 0,
+    };
+    let capacity = wanted
+        .within(&device.limits)
+        .ok_or(Reason::DeviceLacks(Capability::QueueDepth))?;
+    let (requested, slack) = capacity.share_receives(client.slots, SLACK);
+    let state = ClientState::new(client.id, requested, slack, segment);
+    endpoint.open(
+        id.clone(),
+        &capacity,
+        state.map_err(Action::AllocateCallTable.failed())?,
+    )?;
+
+    let depths = ReadDepths {
+        initiator_depth: 0,
+        responder_resources: device.limits.responder_resources,
+    };
+    id.connect(&ours.encode(), depths)
+        .map_err(Reason::from_cm_error)?;
+    Ok(Step::Connect(ours))
+}
+
+fn on_established(
+    endpoint: ArcBorrow<'_, Endpoint<Connection>>,
+    ours: ConnectPrivate,
+    theirs: Option<ConnectPrivate>,
+) -> Result<(), Reason> {
+    let Connection { client, peer, .. } = &endpoint.connection;
+    // iWARP chooses the local port only now.
+    note_local_end(&endpoint, &*endpoint.cm_id()?)?;
+    let agreed @ ConnectPrivate { send, receive, .. } = ours.agree(theirs);
+    endpoint.locked_then_post(|open| {
+        open.state.limits.agreed = agreed;
+        open.state.limits.room_for_pad = theirs.is_none();
+        open.state.is_unwatched = true;
+        pools::fill_reserve(open);
+        Ok(())
+    });
+    trace::xprtrdma_inline_thresh(
+        client.id,
+        *peer,
+        &format_args!("send={send} receive={receive}"),
+    );
+    trace::xprtrdma_connect(
+        client.id,
+        *peer,
+        &format_args!("connected{}", OnDevice(endpoint.local())),
+    );
+    client.statistics.traffic.connected(&agreed);
+    client.statistics.traffic.credits.set(1);
+    client.link.lock().outage = Outage::default();
+    client.xprt.connected();
+    Ok(())
+}

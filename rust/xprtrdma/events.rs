@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the endpoint calls on one of the client's connections.
+
+use super::{
+    connect::{
+        self,
+        Phase, //
+    },
+    connection::{
+        ClientState,
+        Connection,
+        Open, //
+    },
+    shared::Ending, //
+};
+use crate::{
+    endpoint::{
+        Action,
+        Cause,
+        Endpoint,
+        EndpointOps,
+        Reason, //
+    },
+    ib::{
+        Posted,
+        Received,
+        SendDone, //
+    },
+    os::trace,
+    proto::{
+        retry::Outcome,
+        Millis, //
+    }, //
+};
+use kernel::sync::{
+    atomic::Relaxed,
+    ArcBorrow, //
+};
+
+impl EndpointOps for Connection {
+    type Phase = Phase;
+    type State = ClientState;
+    /// The XID of the call whose region has been invalidated, or else whose Send has completed.
+    type Tag = u32;
+
+    fn step(
+        endpoint: ArcBorrow<'_, Endpoint<Self>>,
+        phase: &mut Phase,
+        now: Millis,
+    ) -> Result<Option<Millis>, Reason> {
+        connect::step(endpoint, phase, now)
+    }
+
+    fn on_receive(open: &mut Open<'_>, received: Received) -> Result<(), Reason> {
+        open.on_receive(received)
+    }
+
+    fn on_send_done(open: &mut Open<'_>, done: SendDone<u32>) {
+        open.on_send_done(done);
+    }
+
+    fn post(open: &mut Open<'_>) -> Result<Posted, Reason> {
+        open.post()
+    }
+
+    fn on_closed(endpoint: ArcBorrow<'_, Endpoint<Self>>, phase: Phase, reason: Reason) {
+        let &Self {
+            ref client,
+            peer,
+            ref has_worked,
+            ..
+        } = &endpoint.connection;
+        let reason = phase
+            .overdue()
+            .filter(|_| reason == Reason::Closed)
+            .unwrap_or(reason);
+        // We give these reasons only when the server has answered something.
+        let was_answered = has_worked.load(Relaxed)
+            || matches!(
+                reason,
+                Reason::GaveUp(Cause::CallIgnored | Cause::ReplyChunkTooSmall)
+            );
+        let outcome = match (endpoint.is_established(), was_answered) {
+            (true, true) => Outcome::Lost,
+            (true, false) => Outcome::NoReply,
+            (false, _) => Outcome::Failed,
+        };
+        match reason {
+            Reason::DeviceRemoved => trace::xprtrdma_device_removal(client.id, peer, &reason),
+            Reason::Failed(Action::PostSend, _) => {
+                trace::xprtrdma_post_send_err(client.id, peer, &reason)
+            }
+            Reason::Failed(Action::PostReceive, _) => {
+                trace::xprtrdma_post_recvs_err(client.id, peer, &reason)
+            }
+            _ => {}
+        }
+        let was_up = matches!(phase, Phase::Up(_));
+        match was_up {
+            true => trace::xprtrdma_disconnect(client.id, peer, &reason),
+            false => trace::xprtrdma_connect(client.id, peer, &format_args!("failed: {reason}")),
+        }
+        client.on_endpoint_closed(Ending {
+            peer,
+            local: endpoint.local(),
+            was_up,
+            outcome,
+            reason,
+        });
+    }
+
+    #[inline]
+    fn trace_receives_posted(&self, count: usize) {
+        trace::xprtrdma_post_recvs(self.client.id, count);
+    }
+
+    #[inline]
+    fn trace_sends_completed(&self, count: usize) {
+        trace::xprtrdma_wc_send(self.client.id, count);
+    }
+
+    fn may_use_reserves(&self) -> bool {
+        self.client.xprt.is_swapper()
+    }
+}

@@ -1,0 +1,511 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A call's way through the client, from top to bottom. For a large READ:
+//!
+//! 1. The task with sunrpc's send lock comes to [`Open::send_call`]. That takes a credit, and
+//!    submits a registration of the pages and the Send. From then on the server can write to them.
+//! 2. The poller takes in the reply. [`Open::on_receive`] checks it against the call. If it came
+//!    with the invalidation of the region's key, the server can no longer reach the pages.
+//! 3. Otherwise [`Open::fence_call`] submits a LOCAL_INV, and [`Open::on_send_done`] learns when
+//!    that has taken effect.
+//! 4. [`Open::finish_call`] copies the reply's inline part around the data, and completes the RPC.
+//!    Its task has the pages to itself again.
+//!
+//! The pages are the NFS client's throughout. A region holds references to them, and sunrpc cannot
+//! free the RPC, or encode it again, until those are dropped. So an RPC is completed only when its
+//! call is fenced: no key of it is valid, and no Send of it is under way. If the RPC ends first,
+//! [`Open::abandon`] fences the call, which keeps its credit until the reply comes.
+//!
+//! A step only submits work. [`Open::post`] follows each, before the endpoint's lock is released:
+//! it posts the work, and lets sunrpc go on if there is a credit again.
+
+use super::{
+    backchannel,
+    calls::{
+        Call,
+        Reply, //
+    },
+    chunks::{
+        record_segments,
+        Chunks,
+        Placement, //
+    },
+    connection::Open,
+    resends,
+    staging::Staging, //
+};
+use crate::{
+    endpoint::{
+        Action,
+        Cause,
+        Composed,
+        Inline,
+        Reason, //
+    },
+    ib::{
+        Invalidated,
+        Op,
+        Posted,
+        Received,
+        SendDone,
+        WrChain, //
+    },
+    os::{
+        self,
+        trace, //
+    },
+    proto::{
+        call_plan::ReplyLocation,
+        error::ProtoError,
+        header::{
+            self,
+            Body,
+            Direction,
+            FixedFields,
+            Message,
+            RdmaError, //
+        },
+        nfs, //
+    },
+    sunrpc::{
+        AwaitingReply,
+        Request, //
+    }, //
+};
+use core::mem;
+use kernel::{
+    prelude::*,
+    sync::atomic::Relaxed, //
+};
+
+/// With this many calls in flight, a Send's completion seldom needs an interrupt of its own. Then
+/// waiting for it costs less than copying the call's pages.
+const BUSY: usize = 8;
+
+/// Why a call was not sent.
+enum SendError {
+    /// No other connection would do better, so only this RPC fails.
+    Unsendable(ProtoError),
+    Failed(Error),
+}
+
+impl From<Error> for SendError {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+// 1. The call is sent.
+impl Open<'_> {
+    /// `send_request`. The inner result is for sunrpc.
+    pub(super) fn send_call(&mut self, request: &Request<'_>) -> Result<Result, Reason> {
+        let client = &self.connection.client;
+        let xid = request.xid();
+        if self.state.calls.get(xid).is_some() {
+            return Err(Reason::GaveUp(Cause::CallRepeated));
+        }
+        if mem::take(&mut self.state.is_unwatched) {
+            self.endpoint.wake();
+        }
+        let may_be_discarded = resends::may_be_discarded(request);
+        if let Err(wait) = self.admit(request, may_be_discarded)? {
+            return Ok(Err(wait));
+        }
+
+        let mut submit = |placement| self.submit_call(request, placement, may_be_discarded);
+        let submitted = match request.is_killable() {
+            true => submit(Placement::Staged).or_else(|error| match error {
+                // Waiting for pages would hold up the writeback that is queued behind this call.
+                SendError::Failed(ENOMEM) | SendError::Unsendable(_) => submit(Placement::Direct),
+                _ => Err(error),
+            }),
+            false => submit(Placement::Direct).or_else(|error| match error {
+                // Some of the pages were bounced to other offsets. Whole ones cannot be.
+                SendError::Failed(EFAULT) => submit(Placement::Staged),
+                _ => Err(error),
+            }),
+        };
+        match submitted {
+            Ok(()) => Ok(Ok(())),
+            Err(SendError::Unsendable(why)) => {
+                client.statistics.failed_calls.add(1);
+                trace::xprtrdma_marshal_failed(client.id, xid, &why);
+                self.connection.log_failure(xid, why);
+                request.fail(EIO);
+                Ok(Ok(()))
+            }
+            // The next reply frees what this call needs, sooner than sunrpc would try again.
+            Err(SendError::Failed(ENOMEM)) if self.state.calls.len() > 0 => {
+                self.state.affordable = self.state.calls.len();
+                Ok(Err(self.block()))
+            }
+            Err(SendError::Failed(ENOMEM)) => Ok(Err(ENOBUFS)),
+            Err(SendError::Failed(error)) => Err(Reason::Failed(Action::RegisterMemory, error)),
+        }
+    }
+
+    /// Submits the call and adds it to those in flight, or else does neither.
+    fn submit_call(
+        &mut self,
+        request: &Request<'_>,
+        placement: Placement,
+        may_be_discarded: bool,
+    ) -> Result<(), SendError> {
+        let client = &self.connection.client;
+        let chunks = Chunks::plan(
+            request,
+            placement,
+            self.state.limits,
+            client.room_for_unbounded(),
+        );
+        let chunks = chunks.map_err(SendError::Unsendable)?;
+        let staging = match placement {
+            Placement::Staged => self.stage(&chunks)?,
+            Placement::Direct => Staging::default(),
+        };
+
+        let mut call = self.state.calls.allocate(chunks.xid, request.timeout())?;
+        let regions = self.state.regions.count();
+        let may_map = !request.is_killable() && self.state.calls.len() >= BUSY;
+        let submitted = self.submit_chain(&chunks, &staging, &mut call, may_map);
+        if submitted.is_ok() {
+            call.staging = staging;
+            call.is_direct = placement == Placement::Direct;
+            call.is_resent = request.is_resent();
+            call.may_be_discarded = may_be_discarded;
+            call.may_need_room = chunks.may_need_room;
+            self.state.calls.insert(call);
+        } else {
+            call.regions.release(&mut self.state.regions);
+            self.state.calls.recycle(call);
+        }
+        client
+            .statistics
+            .count_regions(regions, self.state.regions.count());
+        Ok(submitted?)
+    }
+
+    /// Submits the registrations and the Send as one chain, or else nothing.
+    fn submit_chain(
+        &mut self,
+        chunks: &Chunks<'_>,
+        staging: &Staging,
+        call: &mut Call,
+        may_map: bool,
+    ) -> Result {
+        let client = &self.connection.client;
+        let xid = chunks.xid;
+        let plan = &chunks.plan;
+        let mut chain = WrChain::default();
+        trace::xprtrdma_marshal(client.id, xid, chunks.call.layout().len());
+        if !chunks.is_empty() {
+            // Failing for lack of a buffer after the registrations would free their slots.
+            drop(self.qp.send().buffer()?);
+            self.register(chunks, staging, &mut call.regions, &mut chain)?;
+        }
+        self.qp.send().reserve_slots(1)?;
+
+        let fixed = FixedFields {
+            xid,
+            credits: self.state.requested as u32,
+        };
+        let inline = match may_map && plan.read.is_empty() {
+            true => Inline::Whole,
+            false => Inline::Copied(plan.inline.iter().cloned()),
+        };
+        let Composed { op, len, copied } = self.compose(
+            |writer| plan.write_header(fixed, &call.regions, writer),
+            &chunks.call,
+            inline,
+            None,
+        )?;
+        // The reply does not prove that the device is done with pages that it reads in place: if an
+        // acknowledgement was lost, it sends the call again. So such a Send reports its completion.
+        call.is_sending = matches!(op, Op::SendWithPages(..));
+        chain.push(self.qp.send().slot()?, op);
+        if call.is_sending {
+            chain.tag(xid);
+        }
+        self.qp.send().submit(chain);
+
+        record_segments(&client.statistics, client.id, xid, &call.regions);
+        trace::xprtrdma_post_send(client.id, xid, len);
+        if plan.is_long() {
+            client.statistics.long_calls.add(1);
+        }
+        client.statistics.traffic.sent(len + plan.read.len());
+        client.statistics.bytes_copied_out.add(copied);
+        Ok(())
+    }
+}
+
+// 2. Its reply arrives.
+impl Open<'_> {
+    /// Sorts a received message: it is a reply, a callback, or of no use.
+    pub(super) fn on_receive(
+        &mut self,
+        Received {
+            buffer,
+            invalidated,
+        }: Received,
+    ) -> Result<(), Reason> {
+        let client = &self.connection.client;
+        let len = buffer.as_ref().len();
+        client.statistics.traffic.received(len);
+        trace::xprtrdma_wc_receive(client.id, len);
+        let message = Message::parse(buffer.as_ref()).ok();
+        let is_callback =
+            message.is_some_and(|message| message.direction() == Some(Direction::Call));
+        let reply = message.filter(|message| {
+            !is_callback && !matches!(message.body, Body::OtherVersion(_) | Body::Padded)
+        });
+
+        // The key is invalid whatever becomes of the message.
+        if let Some(proof) = invalidated {
+            self.on_remote_invalidation(reply.map(|reply| reply.xid), proof)?;
+        }
+        match (reply, message) {
+            (Some(reply), _) => {
+                let xid = reply.xid;
+                let header_len = len - reply.body.inline().len();
+                if let Some(location) = self.check_reply(&reply, len)? {
+                    self.fence_call(
+                        xid,
+                        Reply {
+                            message: buffer,
+                            header_len,
+                            location,
+                        },
+                    );
+                    return Ok(());
+                }
+            }
+            (_, Some(callback)) if is_callback => return backchannel::on_call(self, &callback),
+            (
+                _,
+                Some(Message {
+                    xid,
+                    body: Body::OtherVersion(_),
+                    ..
+                }),
+            ) => trace::xprtrdma_reply_vers_err(client.id, xid, len),
+            (_, Some(Message { xid, .. })) => {
+                trace::xprtrdma_reply_hdr_err(client.id, xid, &"RDMA_MSGP")
+            }
+            (_, None) => trace::xprtrdma_reply_short_err(client.id, len),
+        }
+        client.statistics.traffic.bad_messages.add(1);
+        Ok(())
+    }
+
+    /// Acts on a key that came with the reply to `xid`, or with some other message.
+    fn on_remote_invalidation(
+        &mut self,
+        xid: Option<u32>,
+        proof: Invalidated,
+    ) -> Result<(), Reason> {
+        let (calls, key) = (&mut self.state.calls, proof.key());
+        if let Some(call) = xid
+            .and_then(|xid| calls.get(xid))
+            .filter(|call| call.regions.has_key(key))
+        {
+            let is_fenced = call.regions.on_remote_invalidation(proof, self.qp.send());
+            self.connection
+                .client
+                .statistics
+                .remote_invalidates
+                .add(is_fenced.into());
+        } else if calls.any(|call| call.regions.is_exposed_to(key)) {
+            return Err(Reason::GaveUp(Cause::WrongKeyInvalidated));
+        }
+        Ok(())
+    }
+
+    /// Compares a reply with its call, and takes in its credits. Returns where its bytes are, or
+    /// why its RPC must fail, unless no call waits for it.
+    fn check_reply(
+        &mut self,
+        reply: &Message<'_>,
+        len: usize,
+    ) -> Result<Option<Result<ReplyLocation, ProtoError>>, Reason> {
+        let connection = self.connection;
+        let client = &self.connection.client;
+        let xid = reply.xid;
+        let Some(call) = self
+            .state
+            .calls
+            .get(xid)
+            .filter(|call| call.reply.is_none())
+        else {
+            trace::xprtrdma_reply_rqst_err(client.id, xid, len);
+            client.xprt.count_bad_xid();
+            return Ok(None);
+        };
+        trace::xprtrdma_reply(client.id, xid, reply.credits);
+        let location = match reply.body {
+            Body::Inline(lists, _) if lists.is_empty() => Ok(ReplyLocation::Inline),
+            Body::Inline(lists, _) | Body::Chunked(lists) => {
+                trace::xprtrdma_decode_seg(client.id, xid, lists.writable());
+                ReplyLocation::check(
+                    &lists,
+                    matches!(reply.body, Body::Inline(..)),
+                    &call.regions,
+                )
+            }
+            Body::Error(RdmaError::Chunk) => Err(ProtoError::ErrChunk),
+            Body::Malformed(error) => Err(error),
+            _ => Err(ProtoError::ErrVers),
+        };
+        // Such a call changes nothing, so it can be sent again. That takes a new connection.
+        if call.may_need_room
+            && !call.is_abandoned()
+            && location == Err(ProtoError::ErrChunk)
+            && client.offer_more_room()
+        {
+            return Err(Reason::GaveUp(Cause::ReplyChunkTooSmall));
+        }
+        self.state.resends.on_reply(call);
+        // The NFS client would wait for 15 s before it asks again, so the reply is withheld.
+        if call.is_resent
+            && location == Ok(ReplyLocation::Inline)
+            && nfs::is_still_in_progress(reply.body.inline())
+        {
+            call.is_delayed = true;
+            self.state.resends.is_active = true;
+            self.endpoint.wake();
+        }
+        if !call.is_null && !connection.has_worked.load(Relaxed) {
+            connection.has_worked.store(true, Relaxed);
+            let local = self.endpoint.local();
+            client.link.lock().path.on_first_reply(local);
+        }
+        self.update_window(reply.credits);
+        Ok(Some(location))
+    }
+}
+
+// 3. Its memory is fenced.
+impl Open<'_> {
+    /// Gives a call its reply, and submits a LOCAL_INV for each region that is still valid.
+    fn fence_call(&mut self, xid: u32, reply: Reply) {
+        let statistics = &self.connection.client.statistics;
+        if let Some(call) = self.state.calls.get(xid) {
+            if call.is_sending {
+                statistics.early_replies.add(1);
+            }
+            call.reply = Some(reply);
+            statistics
+                .local_invalidates
+                .add(call.regions.fence(self.qp.send(), xid));
+        }
+        self.finish_call(xid);
+    }
+
+    /// Notes that an RPC has ended, and fences any of its own memory that the server can reach.
+    pub(super) fn abandon(&mut self, xid: u32) {
+        let client = &self.connection.client;
+        if let Some(call) = self
+            .state
+            .calls
+            .abandon(xid, os::now())
+            .filter(|call| call.is_direct)
+        {
+            trace::xprtrdma_mrs_zap(client.id, xid, 0);
+            client
+                .statistics
+                .local_invalidates
+                .add(call.regions.fence(self.qp.send(), xid));
+        }
+        self.finish_call(xid);
+    }
+
+    /// Takes in the completion of a call's LOCAL_INV, or of its Send.
+    pub(super) fn on_send_done(&mut self, SendDone { tag: xid, region }: SendDone<u32>) {
+        if let Some(call) = self.state.calls.get(xid) {
+            match region {
+                Some(region) => call.regions.on_local_invalidation(region),
+                None => call.is_sending = false,
+            }
+        }
+        self.finish_call(xid);
+    }
+}
+
+// 4. Its RPC is completed.
+impl Open<'_> {
+    /// If a call has its reply and is fenced, gives back its credit and completes its RPC.
+    fn finish_call(&mut self, xid: u32) {
+        let Some((reply, staging)) = self.state.calls.take_finished(xid, &mut self.state.regions)
+        else {
+            return;
+        };
+        if let Some(reply) = reply {
+            if let Some(request) = self.connection.client.xprt.lookup(xid) {
+                self.complete(xid, request, &reply, &staging);
+            }
+        }
+        staging.release(&mut self.state.spare_pages);
+    }
+
+    fn complete(&self, xid: u32, request: AwaitingReply<'_>, reply: &Reply, staging: &Staging) {
+        let id = self.connection.client.id;
+        let statistics = &self.connection.client.statistics;
+        let inline = &reply.message.as_ref()[reply.header_len..];
+        // The server could still have changed a Reply chunk until now.
+        let location = reply.location.and_then(|location| {
+            if let ReplyLocation::Whole(len) = location {
+                let first = staging
+                    .reply
+                    .as_ref()
+                    .map_or_else(|| request.first_word(), |pages| pages.word_at(0));
+                header::check_xid(xid, first.filter(|_| len >= 4))?;
+            }
+            Ok(location)
+        });
+        let mut len = inline.len();
+        if let Ok(ReplyLocation::Data(placed) | ReplyLocation::Whole(placed)) = location {
+            statistics.bytes_placed.add(placed);
+            statistics.traffic.bytes_received.add(placed);
+            len += placed;
+        }
+        statistics.bytes_copied_in.add(inline.len());
+        trace::xprtrdma_fixup(id, xid, inline.len());
+        trace::xprtrdma_complete(id, xid, len);
+
+        match (location, &staging.reply) {
+            (Ok(ReplyLocation::Inline), _) => request.complete(inline),
+            (Ok(ReplyLocation::Data(len)), _) => request.complete_around(len, inline),
+            (Ok(ReplyLocation::Whole(len)), Some(pages)) => request.complete_from(pages, len),
+            (Ok(ReplyLocation::Whole(len)), None) => request.complete_in_place(len),
+            (Err(why), _) => {
+                statistics.traffic.bad_messages.add(1);
+                match why {
+                    ProtoError::ErrChunk => trace::xprtrdma_err_chunk(id, xid, &why),
+                    ProtoError::ErrVers => trace::xprtrdma_err_vers(id, xid, &why),
+                    _ => trace::xprtrdma_reply_hdr_err(id, xid, &why),
+                }
+                self.connection.log_failure(xid, why);
+                request.fail(EIO);
+            }
+        }
+    }
+}
+
+// After each step.
+impl Open<'_> {
+    /// Does all that the step has made possible.
+    pub(super) fn post(&mut self) -> Result<Posted, Reason> {
+        let in_flight = self.state.calls.len();
+        let receives = self.post_receives(in_flight + self.state.slack)?;
+        let sends = self.post_sends()?;
+        self.connection
+            .client
+            .statistics
+            .traffic
+            .in_flight
+            .set(in_flight);
+        self.state.usage.note(in_flight);
+        self.unblock_if_credit();
+        Ok(receives.max(sends))
+    }
+}

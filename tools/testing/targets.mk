@@ -1,0 +1,131 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# The targets that run in the lab. docs/testing.md describes them.
+
+# The lab kernel that guests boot: stock or debug.
+KERNEL ?= stock
+# The guest that make gdb attaches to. A test's are client and server.
+GUEST ?= guest
+MUTATIONS ?= 100000
+SEED ?= 1
+FUZZ_SECONDS ?= 1200
+
+LAB := tools/testing/lab/enter
+OFFLINE := $(LAB) --offline
+# Builds modules for the lab's $(KERNEL): add M= and MO=.
+LAB_KBUILD = $(OFFLINE) make -s -j$(shell nproc) -C /cache/$(KERNEL)/build \
+	$(if $(filter debug,$(KERNEL)),LLVM=1,CC=x86_64-linux-gnu-gcc-14)
+# The kernel that the command line names, if it names one.
+NAMED_KERNEL = $(if $(filter command line,$(origin KERNEL)),$(KERNEL))
+PROTO := --locked --manifest-path tools/testing/proto/Cargo.toml
+# What cargo-fuzz would pass, less the sanitizers: the code under test has no unsafe.
+FUZZ_FLAGS := -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=3 \
+	-Cllvm-args=-sanitizer-coverage-inline-8bit-counters \
+	-Cllvm-args=-sanitizer-coverage-pc-table -Cllvm-args=-sanitizer-coverage-trace-compares
+
+.PHONY: demo shell check test test-all test-debug test-suites lint soak fuzz fuzz-live mutants
+.PHONY: bench bench-recovery rust-analyzer rustdoc gdb
+.PHONY: lab-kernel lab-module fault-module lab-crates debian-headers suite-programs
+.PHONY: pytest-check pytest-test pytest-all
+
+demo: lab-module fault-module ## Mount NFS over RDMA in QEMU, move files, and break the adapter
+	@$(OFFLINE) python3 -m demo --kernel $(KERNEL)
+
+shell: lab-module ## Open a shell in a guest that has such a mount
+	@$(OFFLINE) python3 -m demo --kernel $(KERNEL) --shell
+
+check: lint pytest-check ## Run the linters, the quick host tests, and one guest
+
+test: $(if $(TEST),pytest-all,lint pytest-test) ## Run all that CI does; TEST=NAME picks any tests
+
+test-all: lint pytest-all ## Run make test, the slow tests, test-debug, mutants, and a short soak and fuzz
+	@$(MAKE) test-debug
+	@$(MAKE) soak KERNEL=stock ARGS='--faults 100 --seed 1'
+	@$(MAKE) fuzz FUZZ_SECONDS=60
+	@$(MAKE) mutants ARGS=
+
+test-debug: ## Run KUnit and the guest tests under KASAN, lockdep and kmemleak
+	@$(MAKE) KERNEL=debug pytest-all
+
+test-suites: lab-module suite-programs ## Run nfstest_rdma, fsx and pjdfstest whole
+	$(OFFLINE) env RPCRDMA_SUITES=whole pytest --kernel=$(KERNEL) --tier=all -v -s $(ARGS) \
+		tools/testing/guest/test_suites.py
+
+lint: lab-kernel ## Run rustfmt, clippy, ruff, mypy and shellcheck
+	@$(LAB) tools/testing/lab/lint
+	@$(OFFLINE) mkdir -p build/clippy-$(KERNEL)
+	$(LAB_KBUILD) M=/src MO=/src/build/clippy-$(KERNEL) CLIPPY=1 W=e modules
+
+soak: ## Inflict 1,000 faults on the stock kernel and 200 on the debug one; try ARGS=--help
+	@set -e; for kernel in $(or $(NAMED_KERNEL),stock $(if $(filter -h --help,$(ARGS)),,debug)); do \
+		$(MAKE) KERNEL=$$kernel lab-module fault-module; \
+		$(OFFLINE) python3 -m outages.soak --kernel $$kernel $(ARGS); \
+	done
+
+fuzz: ## Fuzz the protocol code against its model for FUZZ_SECONDS
+	@$(OFFLINE) mkdir -p build/corpus
+	$(LAB) env RUSTFLAGS='$(FUZZ_FLAGS)' cargo run --quiet --release $(PROTO) \
+		--target x86_64-unknown-linux-gnu --features libfuzzer-sys -- build/corpus \
+		-artifact_prefix=build/ -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -verbosity=0 \
+		-print_final_stats=1
+
+fuzz-live: ## Send MUTATIONS=100000 mutated messages to each side, on the debug kernel
+	@$(MAKE) KERNEL=$(or $(NAMED_KERNEL),debug) lab-module fault-module
+	$(OFFLINE) env RPCRDMA_MUTATIONS=$(MUTATIONS) RPCRDMA_SEED=$(SEED) \
+		pytest --kernel=$(or $(NAMED_KERNEL),debug) -v -s $(ARGS) \
+		tools/testing/guest/conformance/test_mutations.py
+
+mutants: lab-crates ## Check that the host tests notice each change that cargo-mutants makes to proto
+	@$(LAB) tools/testing/lab/crates cargo-mutants@25.0.1
+	@$(OFFLINE) tools/testing/proto/mutants $(ARGS)
+
+ifdef MOUNT
+bench:
+	@PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=tools/testing python3 -m bench --mount '$(MOUNT)' $(ARGS)
+else
+bench: lab-module fault-module ## Measure beside the C module, or on the NFS mount MOUNT=; try ARGS=--help
+	@$(OFFLINE) python3 -m bench $(ARGS)
+endif
+
+bench-recovery: lab-module fault-module ## Time each outage beside the C module; try ARGS=--help
+	@$(OFFLINE) python3 -m outages.bench $(ARGS)
+
+rust-analyzer: ## Write rust-project.json, for editors
+rustdoc: ## Build the module's documentation, in build/rustdoc
+rust-analyzer rustdoc:
+	@$(MAKE) KERNEL=stock lab-module
+	@$(OFFLINE) python3 -m develop $@
+
+gdb: ## Attach gdb to a running GUEST that has the module loaded
+	@$(OFFLINE) gdb -q -x build/$(KERNEL)/$(GUEST).gdb $(ARGS)
+
+# The host's tests go first, since some of them start guests of their own.
+pytest-test pytest-all: fault-module debian-headers
+pytest-all: $(if $(filter stock,$(KERNEL)),suite-programs)
+pytest-check pytest-test pytest-all: lab-module lab-crates
+	$(OFFLINE) pytest --kernel=$(KERNEL) --tier=$(@:pytest-%=%) $(if $(TEST),-v -k '$(TEST)') \
+		$(ARGS) tools/testing/host tools/testing/guest
+
+lab-kernel:
+	@$(LAB) tools/testing/lab/kernel $(KERNEL)
+
+lab-module: lab-kernel
+	@echo 'lab: building rpcrdma.ko for the $(KERNEL) kernel'
+	@$(OFFLINE) mkdir -p build/$(KERNEL)
+	@$(LAB_KBUILD) M=/src MO=/src/build/$(KERNEL) modules
+
+fault-module: lab-kernel
+	@$(OFFLINE) mkdir -p build/$(KERNEL)/fault
+	@$(LAB_KBUILD) M=/src/tools/testing/fault MO=/src/build/$(KERNEL)/fault modules
+
+# The tests have no network.
+lab-crates:
+	@$(LAB) cargo fetch --quiet $(PROTO)
+	@$(LAB) cargo build --quiet --locked --release --manifest-path tools/rpcrdmactl/Cargo.toml
+
+debian-headers: lab-kernel
+	@$(LAB) tools/testing/lab/debian-headers
+	@$(LAB) cargo fetch --quiet --locked --manifest-path tools/rpcrdmactl/Cargo.toml
+
+suite-programs:
+	@$(LAB) tools/testing/lab/crates fsx@0.3.2 pjdfstest@0.2.2

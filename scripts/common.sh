@@ -32,7 +32,8 @@ source_version() {
 }
 
 module_version() {
-	sed -n 's/^MODULE_VERSION("\(.*\)-rust");$/\1/p' "$top/rust/os/shims.c"
+	sed -n 's/^MODULE_VERSION("\(.*\)-rust");$/\1/p' "$top/rust/os/shims.c" | grep . ||
+		die "rust/os/shims.c has no MODULE_VERSION that ends in -rust"
 }
 
 need_prepared_tree() {

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Chooses the tests of a run, and gives them their guests. See harness/__init__.py."""
 
+from collections import Counter
+
 import pytest
 
 from harness import FLAVOURS, Kernel, Pair
@@ -21,6 +23,12 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     kernel = config.getoption("--kernel")
+    cases = Counter()
+    for item in items:
+        if sampled := item.get_closest_marker("sampled"):
+            if cases[item.function] % sampled.args[0]:
+                item.add_marker(pytest.mark.slow)
+            cases[item.function] += 1
 
     def wanted(item):
         marks = {mark.name for mark in item.iter_markers()}

@@ -31,7 +31,8 @@ FUZZ_FLAGS := -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=3 \
 .PHONY: demo shell check test test-all test-debug test-suites lint soak fuzz fuzz-live mutants
 .PHONY: bench bench-recovery rust-analyzer rustdoc gdb
 .PHONY: lab-kernel lab-module fault-module strict-drivers lab-crates suite-programs
-.PHONY: stable-modules arm64-modules clippy-stock clippy-stable ganesha pytest-check pytest-test pytest-all
+.PHONY: stable-modules arm64-modules lint-sources clippy-stock clippy-stable ganesha
+.PHONY: pytest-check pytest-test pytest-all
 
 # Debian keeps its stable kernel for years, and that needs the least set-up.
 demo: ## Mount NFS over RDMA in QEMU, move files, and break the adapter
@@ -60,10 +61,13 @@ test-suites: lab-module suite-programs ## Run nfstest_rdma, fsx and pjdfstest wh
 	$(OFFLINE) env RPCRDMA_SUITES=whole pytest --kernel=$(KERNEL) --tier=all -v -s $(ARGS) \
 		tools/testing/guest/test_suites.py
 
+# On a first run these set up most of the lab, much of it on one processor each.
 lint: ## Run rustfmt, clippy, ruff, mypy and shellcheck
+	@printf '%s\n' lint-sources 'KERNEL=stock clippy-stock' 'KERNEL=stable clippy-stable' | \
+		xargs -P 0 -L 1 $(MAKE)
+
+lint-sources:
 	@$(LAB) tools/testing/lab/lint
-	@$(MAKE) KERNEL=stock clippy-stock
-	@$(MAKE) KERNEL=stable clippy-stable
 
 clippy-stock: lab-kernel
 	@$(LAB_BUILD) build/$@ $(LAB_FLAGS) CLIPPY=1 W=e

@@ -3,9 +3,12 @@
 
 import json
 
+import pytest
+
 from bench.jobs import JOBS, populate
 
 
+@pytest.mark.slow
 def test_bench_on_a_mount(pair):
     # A guest is slow to compile, so have the programs ready.
     JOBS["read-4k"].command([populate("")])

@@ -82,6 +82,7 @@ def test_small_calls_allocate_nothing(pair):
     assert allocations(Workload("read", 64 * KIB, 1, 4)), "a list of 16 pages should have shown"
 
 
+@pytest.mark.slow
 def test_many_busy_clients_take_bounded_memory(pair):
     """128 connections of 16 KiB reads. What each may hold is set by its credits, not by time."""
     Transport("rust").set_up(pair)

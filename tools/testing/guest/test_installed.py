@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The Debian packages and the in-tree graft, in a client that has no compiler."""
+"""The Debian packages and the in-tree graft, in a client that is set up as Debian's is."""
 
 import json
 import re
@@ -42,7 +42,7 @@ def debian(pair):
 
 
 @pytest.fixture
-def client(pair, debian):
+def node(pair, debian):
     """Starts the server. The client's rpcrdma is Debian's, in its place. Its files do not last."""
     pair.each(Guest.add_device)
     pair.server.load("c")
@@ -54,7 +54,6 @@ def client(pair, debian):
         rm {debian.modules}/kernel/rpcrdma.ko
         install -D -m 644 {debian.layer}/usr{debian.modules}/{C_MODULE} {debian.modules}/{C_MODULE}
         depmod
-        rm /usr/bin/rustc /usr/bin/*gcc*
         rm -f /var/lib/man-db/auto-update
         """,
         SLOW,
@@ -65,6 +64,20 @@ def client(pair, debian):
         pair.check_consoles()
     finally:
         pair.power_off()
+
+
+@pytest.fixture
+def client(node):
+    """It has no compiler."""
+    node.run("rm /usr/bin/rustc /usr/bin/*gcc*")
+    return node
+
+
+@pytest.fixture
+def memory_to_compile(pair, monkeypatch):
+    monkeypatch.setattr(pair.client, "qemu_args", [*pair.client.qemu_args, "-m", "4096"])
+    pair.power_off()
+    pair.boot()
 
 
 def carry(pair, module):
@@ -91,7 +104,7 @@ def doctor(client):
 
 @on_stable
 def test_dkms_package_installs_skips_an_unfit_kernel_and_rolls_back(packages, debian, pair, client):
-    # A guest is too slow to compile, so DKMS gets what it built in the lab's root.
+    # DKMS gets what it built in the lab's root.
     client.run(
         f"""
         ln -s /cache/stable/build {debian.modules}/build
@@ -120,6 +133,36 @@ def test_dkms_package_installs_skips_an_unfit_kernel_and_rolls_back(packages, de
     client.run("dpkg --purge rpcrdma-dkms", SLOW)
     assert re.fullmatch(rf"warning: .*C module.*{C_MODULE}", doctor(client)["modprobe"])
     carry(pair, "c")
+
+
+@pytest.mark.only_on("stock")
+def test_kernel_upgrade_rebuilds_the_module(packages, memory_to_compile, debian, pair, node):
+    """The guest already runs the new kernel, since its files would not outlast a reboot."""
+    old = Debian("stable")
+    node.run(
+        f"""
+        cp -a {old.layer}/usr{old.modules} /lib/modules
+        ln -sfn /cache/stable/build {old.modules}/build
+        install -D -t /usr/share/rpcrdma-dkms {packages}/*.dkms.tar.gz
+        dpkg -i {packages}/rpcrdma-dkms_*.deb
+        """,
+        SLOW,
+    )
+    assert node.run("dkms status", SLOW).stdout.split(", ")[1:] == [
+        old.release,
+        "x86_64: installed\n",
+    ]
+    node.run(
+        f"""
+        ln -s /cache/stock/build {debian.modules}/build
+        run-parts --exit-on-error --arg={debian.release} /etc/kernel/header_postinst.d
+        """,
+        6 * SLOW,
+    )
+    log = node.run(f"cat /var/lib/dkms/rpcrdma/*/{debian.release}/*/log/make.log").stdout
+    assert re.search(r"RUSTC.* rust/rpcrdma\.o", log)
+    assert node.run("modinfo -n rpcrdma").stdout.endswith("/updates/dkms/rpcrdma.ko.xz\n")
+    carry(pair, "rust")
 
 
 @on_stable

@@ -22,6 +22,7 @@ MATRIX = [
 
 
 @pytest.mark.parametrize(("client", "server", "provider", "version"), MATRIX)
+@pytest.mark.sampled(3)
 def test_bytes_are_exact(pair, client, server, provider, version):
     pair.once(lambda: pair.configure(client, server, provider))
     mount = pair.mount(version, path=f"/mnt/v{version}")
@@ -45,6 +46,7 @@ def test_bytes_are_exact(pair, client, server, provider, version):
 
 
 @pytest.mark.parametrize("threshold", [1024, 65536])
+@pytest.mark.sampled(2)
 def test_extreme_inline_thresholds(pair, threshold):
     pair.configure()
     pair.client.sysctl("rdma_max_inline_read", threshold)

@@ -44,6 +44,7 @@ def check_sizes(pair, worker, path, name):
     ("client", "server"),
     [("rust", "rust"), ("rust", "c"), ("c", "rust")],
 )
+@pytest.mark.sampled(3)
 def test_bytes_are_exact_under_each_flavour(pair, realm, client, server):
     realm.serve(pair.configure(client, server))
     worker = Worker(pair.client)

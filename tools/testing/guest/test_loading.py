@@ -46,6 +46,7 @@ LISTENERS = {
 
 
 @pytest.mark.parametrize("way", LISTENERS)
+@pytest.mark.sampled(2)
 def test_listener(pair, way):
     command, addresses = LISTENERS[way]
     server = pair.configure(nfsd=False).server

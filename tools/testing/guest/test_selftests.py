@@ -4,11 +4,14 @@
 import re
 import subprocess
 
+import pytest
+
 from harness import CHECKOUT
 
 SKIP = 4
 
 
+@pytest.mark.slow
 def test_selftests(pair):
     folder = pair.kernel.scratch / "selftests"
     subprocess.run(["cp", "-r", CHECKOUT / "tools/testing/selftests", folder], check=True)

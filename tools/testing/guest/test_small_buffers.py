@@ -83,6 +83,7 @@ def test_extended_attributes_with_tiny_and_large_buffers(configured):
 @pytest.mark.parametrize(
     ("version", "name"), [("3", "system.posix_acl_access"), ("4.2", "system.nfs4_acl")]
 )
+@pytest.mark.sampled(3)
 def test_acls_with_tiny_and_large_buffers(configured, version, name):
     pair, worker = configured, Worker(configured.client)
     counts = [users for users in (1, 90, 300) for _ in range(5)]

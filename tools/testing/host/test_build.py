@@ -33,6 +33,7 @@ def rust_code(system):
     return system.run("objdump -dr --no-show-raw-insn build/module/*/rust/rpcrdma.o")
 
 
+@pytest.mark.slow
 class TestStableKernel:
     @pytest.fixture(scope="class")
     def system(self, class_machine):
@@ -108,7 +109,7 @@ def impostor(name, version):
 
 
 def renamed(name, header):
-    return f"sed -i s/{name}/something_else/ {COMMON}/linux/{header}"
+    return f"sed -i s/{name}/{name[::-1]}/ {COMMON}/linux/{header}"
 
 
 FOREIGN_IB_CORE = """
@@ -161,6 +162,7 @@ def attempt(system, cause, variables=""):
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
+@pytest.mark.sampled(3)
 def test_build_stops_early_and_names_what_is_missing(machine, mistake):
     cause, message = MISTAKES[mistake]
     output = attempt(machine("stable"), cause)

@@ -19,6 +19,7 @@ MAPPINGS = {"iommu": "live_iommu_pages", "swiotlb": "live_bounce_slots"}
 @debug
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
 @pytest.mark.parametrize("dma", MAPPINGS)
+@pytest.mark.sampled(3)
 def test_exact_bytes_cross_real_mappings(rig, provider, dma):
     mount = rig.start(provider, dma=dma, traits=Traits(hard_interrupts=True)).pair.mount("4.2")
     round_trip(rig.pair, mount, "buffered direct sweep")
@@ -55,6 +56,7 @@ def test_region_that_allows_gaps_covers_a_bounced_transfer_whole(rig):
 
 
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
+@pytest.mark.sampled(2)
 def test_parts_of_pages_that_are_bounced_unannounced_leave_no_gap_in_a_region(rig, provider):
     for host in rig.start(provider).hosts.values():
         host.bounce_parts_of_pages()
@@ -71,6 +73,7 @@ def test_parts_of_pages_that_are_bounced_unannounced_leave_no_gap_in_a_region(ri
 
 @debug
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
+@pytest.mark.sampled(2)
 def test_queue_pair_that_refuses_to_stop_keeps_its_mappings_until_it_is_gone(rig, provider):
     server = rig.start(provider, dma="iommu").pair.server
     steps = ["rdma_destroy_qp", f"rdma_rw_ctx_destroy{server.kernel.rw_suffix}"]

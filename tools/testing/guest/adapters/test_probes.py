@@ -39,6 +39,7 @@ def slow_mount(rig, provider):
 
 
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
+@pytest.mark.sampled(2)
 def test_probe_has_a_list_and_a_key(rig, provider):
     write_to_a_slow_server(rig, slow_mount(rig, provider))
     rig.check()
@@ -47,6 +48,7 @@ def test_probe_has_a_list_and_a_key(rig, provider):
 
 @pytest.mark.debug
 @pytest.mark.parametrize(("provider", "refusal"), REFUSALS)
+@pytest.mark.sampled(2)
 def test_client_sends_no_probe_after_a_refusal(rig, provider, refusal):
     rig.client.set_traits(Traits(**{refusal: True}))
     mount = slow_mount(rig, provider)
@@ -59,6 +61,7 @@ def test_client_sends_no_probe_after_a_refusal(rig, provider, refusal):
 
 @pytest.mark.debug
 @pytest.mark.parametrize(("provider", "refusal"), REFUSALS)
+@pytest.mark.sampled(3)
 def test_server_sends_no_probe_after_a_refusal(rig, provider, refusal):
     rig.server.set_traits(Traits(**{refusal: True}))
     server = rig.start(provider).pair.server

@@ -30,6 +30,7 @@ def test_server_has_regions_for_max_sgl_rd_only_if_it_uses_them(rig):
 
 @debug
 @pytest.mark.parametrize("known", [True, False], ids=["hns", "unknown-driver"])
+@pytest.mark.sampled(2)
 def test_device_without_local_inv_fences_by_deregistering(rig, known):
     pair = start_as(rig, "hns") if known else rig.start(traits=Traits(refuse_local_inv=True)).pair
     # The server invalidates only for a call with one region.

@@ -60,6 +60,7 @@ def test_bad_message_is_discarded_and_counted(stage, server, worker, path, kind)
     assert not stage.ours or status(stage)["bad_messages"] == before + 1
 
 
+@pytest.mark.sampled(2)
 def test_discarded_replies_do_not_use_up_receives(server, worker, path):
     link = server.connections[-1].link
     for _ in range(200):

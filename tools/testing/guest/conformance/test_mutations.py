@@ -79,6 +79,7 @@ def bystander(pair, stage):
     pair.reset()
 
 
+@pytest.mark.sampled(2)
 def test_server_survives_mutated_calls(bystander, stage):
     file = stage.file(pattern(10_000))
 
@@ -98,6 +99,7 @@ def test_server_survives_mutated_calls(bystander, stage):
     assert_memory_returns(stage.server, before)
 
 
+@pytest.mark.sampled(2)
 def test_client_survives_mutated_replies(bystander, stage, server):
     folder = stage.new_name()
     stage.server.run(

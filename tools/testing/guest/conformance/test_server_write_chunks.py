@@ -187,6 +187,7 @@ def test_reply_above_the_threshold_is_not_sent(stage, peer, handle):
     peer.ping()
 
 
+@pytest.mark.sampled(2)
 def test_deferred_call_keeps_its_chunks(stage, peer, handle):
     """nfsd sets a call aside, and takes it up again, when mountd is slow to answer."""
     read = inline(nfs3.read(handle, 9001), [peer.offer(4096, 8192)])

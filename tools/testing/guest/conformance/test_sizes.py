@@ -25,6 +25,7 @@ def sizes(threshold):
     return range(threshold - 220, threshold + 8, 3)
 
 
+@pytest.mark.sampled(2)
 def test_client_moves_exact_bytes_at_every_size(stage, server, worker, path, threshold):
     reconnect(server, worker, path, private_data(threshold))
     link, name, end = server.connections[-1].link, stage.named_file(), 0
@@ -46,6 +47,7 @@ def test_client_moves_exact_bytes_at_every_size(stage, server, worker, path, thr
     assert not stage.ours or {(nfs3.WRITE, False), (nfs3.WRITE, True), (nfs3.READ, True)} <= forms
 
 
+@pytest.mark.sampled(2)
 def test_server_moves_exact_bytes_at_every_size(stage, threshold):
     peer, handle, end = stage.connect(private_data(threshold)), stage.file(), 0
     data = pattern(sum(sizes(threshold)))

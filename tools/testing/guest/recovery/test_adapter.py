@@ -101,6 +101,7 @@ def test_interrupts_are_moderated_where_the_driver_asks_for_that(rig):
 
 
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
+@pytest.mark.sampled(2)
 def test_no_failed_verb_reaches_the_application(rig, provider):
     work = rig.run(rig.start(provider).pair.mount("3"))
     for side, host in rig.hosts.items():

@@ -65,6 +65,7 @@ def fail_over(rig, guest):
 
 
 @pytest.mark.parametrize("side", ["client", "server"])
+@pytest.mark.sampled(2)
 def test_bond_failover_ends_a_connection_once(rig, side):
     host = rig.hosts[side]
     add_switch(rig, OTHER[side])

@@ -9,6 +9,7 @@ from outages.scenarios import FOR_EVER
 
 
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
+@pytest.mark.sampled(2)
 def test_failed_mappings_are_waited_out(rig, provider):
     for host in rig.start(provider).hosts.values():
         host.track_mappings()

@@ -48,6 +48,7 @@ def wait_for_calls(client, count):
 
 
 @pytest.mark.parametrize("transport", ["rxe", "siw", "tcp"])
+@pytest.mark.sampled(3)
 def test_link_that_is_down_for_seconds_loses_no_data(rig, transport):
     mount = mount_on_eth1(rig, transport, "4.2", if_known(rig, FATAL))
     client, data = rig.pair.client, os.urandom(256 << 10)
@@ -105,6 +106,7 @@ def test_lost_network_fails_calls_when_their_timeout_has_run_out(rig, transport,
 
 
 @transports
+@pytest.mark.sampled(2)
 def test_calls_that_did_not_ask_to_be_told_outwait_a_lost_network(rig, transport):
     mount = mount_on_eth1(rig, transport, "3", if_known(rig, "hard,fatal_neterrors=none"))
     client, nfsd = rig.pair.client, rig.pair.server.nfsd
@@ -122,6 +124,7 @@ def test_calls_that_did_not_ask_to_be_told_outwait_a_lost_network(rig, transport
 @pytest.mark.parametrize(
     ("transport", "outage"), [("rxe", "refused"), ("rxe", "silent"), ("c", "refused")]
 )
+@pytest.mark.sampled(3)
 def test_rpcctl_works_during_an_outage(rig, transport, outage):
     mount = mount_on_eth1(rig, transport, "3", "nconnect=2")
     client, server = rig.pair.client, rig.pair.server

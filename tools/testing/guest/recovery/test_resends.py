@@ -44,6 +44,7 @@ def test_cut_while_the_server_is_slow(rig, transport):
         ("4.2", "c"),
     ],
 )
+@pytest.mark.sampled(2)
 def test_ignored_call_is_asked_again_and_holds_up_no_other(rig, version, module):
     server = rig.pair.configure(server=module).server
     server.nfsd.use_disk()

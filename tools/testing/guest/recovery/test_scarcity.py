@@ -32,6 +32,7 @@ def run_on_one_connection(rig, mount, profile, workers, operations):
 
 
 @pytest.mark.parametrize("provider", [pytest.param("rxe", marks=pytest.mark.debug), "siw"])
+@pytest.mark.sampled(2)
 def test_io_on_a_small_adapter(rig, provider):
     mount = rig.start(provider, traits=SMALL).pair.mount("3")
     run_on_one_connection(rig, mount, "mixed", 3, 40)
@@ -143,6 +144,7 @@ def by_the_transport(event):
 
 
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
+@pytest.mark.sampled(2)
 def test_no_call_allocates_more_than_8_kib(rig, provider):
     client, server = rig.start(provider).pair.client, rig.pair.server
     with tracing(client, LARGE_ALLOCATIONS) as connecting:

@@ -53,6 +53,7 @@ def test_blocked_task_dies_and_unmount_returns_with_a_dead_adapter(rig):
 
 
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
+@pytest.mark.sampled(2)
 def test_blocked_task_dies_and_unmount_returns_with_a_silent_server(rig, provider):
     rig.start(provider).pair.mount("3")
     with rig.server.deaf():
@@ -120,6 +121,7 @@ def test_mount_of_an_unanswered_address_times_out_and_says_so(rig, address, caus
 
 
 @pytest.mark.parametrize("provider", ["rxe", "siw"])
+@pytest.mark.sampled(2)
 def test_slow_server_is_probed_and_not_dropped(rig, provider):
     client = rig.start(provider).pair.client
     client.sysctl("rdma_probe_interval_ms", 1000)

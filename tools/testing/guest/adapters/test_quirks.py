@@ -145,8 +145,9 @@ def test_bound_iwarp_listener_follows_its_address_to_another_adapter(rig):
 
 
 @slow
-@debug
+@pytest.mark.only_on("stock", "debug")
 def test_listener_does_not_count_on_a_device_of_another_namespace(rig):
+    """Linux 6.12 cannot move a soft adapter to another namespace."""
     server = rig.pair.server
     server.run("rdma system set netns exclusive")
     rig.pair.after_reset.callback(

@@ -20,6 +20,7 @@ def recall(pair, mount, recalls, name):
     assert holder.wait().stdout == "open\nold\nnew\n"
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("client", "server", "provider", "version"),
     [

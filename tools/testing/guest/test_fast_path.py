@@ -64,6 +64,7 @@ def test_idle_connection_wakes_nfsd_itself(pair):
     assert sum(event.task == "nfsd" for event in events) >= 10
 
 
+@pytest.mark.slow
 def test_small_calls_allocate_nothing(pair):
     mount = Transport("rust").mount(pair)
 

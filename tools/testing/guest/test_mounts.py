@@ -116,6 +116,7 @@ def test_container_sees_nothing_of_the_host(pair):
     assert pair.server.sysctl("svc_rdma/rdma_stat_recv") == receives > 0
 
 
+@pytest.mark.slow
 def test_swap(pair):
     client, group = pair.client, "/sys/fs/cgroup/small"
     mount = pair.configure().mount()

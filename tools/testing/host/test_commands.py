@@ -30,11 +30,13 @@ def test_demo():
     assert output.count("(identical)") == 3
 
 
+@pytest.mark.slow
 def test_shell():
     output = run("demo", "--shell", typed="echo $((6 * 7)) >file; cat /export/file; exit\n")
     assert re.search(r"\b42$", output, re.M)
 
 
+@pytest.mark.slow
 def test_bench(tmp_path):
     files = ("--json", tmp_path / "bench.json", "--chart", tmp_path / "bench.svg")
     output = run("bench", "--jobs", "read-4k", *files)

@@ -165,7 +165,7 @@ def overflow_readlinks(server):
     return answered
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_oversized_send_on_a_hard_mount_is_retried_and_killable(stage, server, worker, path):
     answered, doomed = overflow_readlinks(server), stage.worker()
     doomed.begin("readlink", f"{stage.mount}/{stage.named_link(TARGET.encode())}")

@@ -65,7 +65,7 @@ def fail_over(rig, guest):
 
 
 @pytest.mark.parametrize("side", ["client", "server"])
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_bond_failover_ends_a_connection_once(rig, side):
     host = rig.hosts[side]
     add_switch(rig, OTHER[side])
@@ -82,6 +82,7 @@ def test_bond_failover_ends_a_connection_once(rig, side):
     work.mount.unmount()
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("side", ["client", "server"])
 def test_address_moves_to_a_second_adapter(rig, side):
     host, address = rig.hosts[side], f"{ADDRESS[side]}/24"

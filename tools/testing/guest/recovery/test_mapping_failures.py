@@ -29,6 +29,7 @@ def test_failed_mappings_are_waited_out(rig, provider):
     assert rig.connects() == 1
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("end", ["client", "server"])
 def test_connection_is_made_again_when_its_buffers_cannot_be_mapped(rig, end):
     host = rig.start().hosts[end]

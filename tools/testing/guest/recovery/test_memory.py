@@ -54,6 +54,7 @@ def test_stalled_disk_pins_a_bounded_amount(rig):
     assert rig.connects() == 16
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.debug
 @pytest.mark.parametrize("direction", ["calls", "replies"])
 def test_stalled_client_gets_half_and_starves_no_other(rig, direction):
@@ -91,6 +92,7 @@ def test_limit_below_one_call_still_lets_each_through(rig):
     assert rig.connects() == 3
 
 
+@pytest.mark.slow
 def test_pools_give_memory_back_after_a_burst(rig):
     client, server = rig.start(nfsd=False).pair.client, rig.pair.server
     server.nfsd.start(threads=64)

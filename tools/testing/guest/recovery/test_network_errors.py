@@ -73,6 +73,7 @@ def test_link_that_is_down_for_seconds_loses_no_data(rig, transport):
     client.unload()
 
 
+@pytest.mark.sampled(2)
 @transports
 @pytest.mark.only_on("stock")
 def test_lost_network_fails_every_call_at_once_if_the_server_has_closed(rig, transport):
@@ -87,6 +88,7 @@ def test_lost_network_fails_every_call_at_once_if_the_server_has_closed(rig, tra
     assert sum("no route" in attempt.text for attempt in attempts) <= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("transport", "options", "deadline"),
     [

@@ -16,7 +16,8 @@ def finish(rig, writer, size):
     assert rig.pair.server.read_bytes("/export/file") == bytes(size)
 
 
-@pytest.mark.parametrize("transport", ["rdma", pytest.param("tcp", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("transport", ["rdma", "tcp"])
 def test_cut_while_the_server_is_slow(rig, transport):
     server = rig.start().pair.server
     server.nfsd.use_disk()

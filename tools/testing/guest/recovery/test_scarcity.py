@@ -78,7 +78,8 @@ def force_mr(pair):
     pair.after_reset.callback(pair.server.run, RELOAD_RDMA)
 
 
-@pytest.mark.parametrize("max_sgl_rd", [0, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("max_sgl_rd", [0, 3])
 def test_io_when_the_server_must_register_everything(force_mr, rig, max_sgl_rd):
     mount = rig.start(traits=Traits(max_sgl_rd=max_sgl_rd)).pair.mount("4.2")
     if max_sgl_rd:
@@ -94,6 +95,7 @@ def test_io_when_the_server_must_register_everything(force_mr, rig, max_sgl_rd):
     assert counters["registrations"] >= transfers > 0
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("invalidation", ["remote", "local"])
 def test_reused_regions_never_show_a_stale_key(rig, invalidation):
     """The server invalidates only for a call with one region, so small ones leave it to us."""

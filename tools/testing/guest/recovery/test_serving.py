@@ -67,6 +67,7 @@ def test_dead_client_is_freed(rig):
     server.wait_until(lambda: not server.connections("server"), "its line to go")
 
 
+@pytest.mark.slow
 def test_stalled_client_is_freed_and_holds_up_nobody(rig):
     """Under siw, TCP would keep a connection with an unanswered Read for many minutes."""
     server = rig.start("siw", nfsd=False).pair.server

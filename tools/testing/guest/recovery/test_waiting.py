@@ -24,6 +24,7 @@ def kill_and_unmount(rig, job):
     rig.client.check_released()
 
 
+@pytest.mark.slow
 def test_server_that_drops_each_first_call_is_called_out(rig):
     client = rig.start().pair.client
     rig.pair.mount("3")
@@ -106,6 +107,7 @@ def test_soft_mount_times_out_and_works_again(rig):
     client.wait_until(lambda: not client.run(f"stat -f {mount}", check=False).status, "a reply")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("address", "cause"),
     [("192.0.2.77", "no host answers"), ("192.0.2.1", "no answer from an RDMA device")],

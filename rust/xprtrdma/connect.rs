@@ -60,6 +60,10 @@ const MIN_REGION_PAGES: usize = 20;
 /// A step that has taken this long is worth a line in the log.
 const OVERDUE: Millis = 500;
 
+/// The core times an address and a route itself. It reports through one worker for the whole host,
+/// so when many transports connect at once, an answer that it had in time can come this much later.
+const CORE_DELAY: Millis = 10_000;
+
 /// An iWARP driver holds the queue pair until its connect has an answer or has timed out, so giving
 /// up sooner gains no time and spoils the attempt. Each driver's own limit is below this.
 const IWARP_TIMEOUT: Millis = 3_600_000;
@@ -124,7 +128,7 @@ pub(super) fn step(
         Phase::BackingOff => {
             let attempt = link.lock().path.start_attempt(now);
             match attempt {
-                Ok(timeout) => (resolve_address(endpoint, timeout)?, timeout),
+                Ok(timeout) => (resolve_address(endpoint, timeout)?, timeout + CORE_DELAY),
                 Err(wait) => return Ok(Some(wait)),
             }
         }
@@ -135,7 +139,7 @@ pub(super) fn step(
         } => match (step, endpoint.cm_state()) {
             (Step::ResolveAddress, CmState::AddressResolved) => {
                 let timeout = link.lock().path.route_timeout();
-                (resolve_route(&endpoint, timeout)?, timeout)
+                (resolve_route(&endpoint, timeout)?, timeout + CORE_DELAY)
             }
             (Step::ResolveRoute, CmState::RouteResolved) => connect(endpoint, now)?,
             (Step::Connect(ours), CmState::Established(theirs)) => {

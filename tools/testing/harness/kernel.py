@@ -25,6 +25,7 @@ class Kernel:
     def __init__(self, flavour: str = "stock") -> None:
         self.flavour = flavour
         self.debug = flavour.endswith("debug")
+        self.is_stable = flavour.startswith("stable")
         self.board = ARM64 if flavour.startswith("arm64") else X86_64
         self.folder = (CACHE / flavour).resolve()
         if not (self.folder / "done").exists():

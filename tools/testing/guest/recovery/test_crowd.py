@@ -51,6 +51,10 @@ def test_crowd_needs_one_accept_each(rig, client, server, mounts, machine):
     assert start_statfs(pair.client, CONNECTIONS, crowd).wait(120).stdout == "ok\n" * total
     pair.server.nfsd.stop()
     pair.server.wait_until(lambda: not rig.server.count("live_cqs"), "the connections to end")
+    if client == "rust" and server == "rust":
+        # An attempt within 0.5 s of a close is a short one, since the server may be leaving.
+        pair.client.wait_until(lambda: not rig.client.count("live_cqs"), "the client to learn that")
+        time.sleep(0.5)
     pair.server.nfsd.start()
 
     spinners = [pair.server.start(SPIN)] if machine == "busy" else []

@@ -21,7 +21,7 @@ transports = pytest.mark.parametrize("transport", ["rxe", "tcp"])
 
 def if_known(rig, options):
     """The stable kernel has no `fatal_neterrors`, and always waits."""
-    return "hard" if rig.pair.kernel.flavour.startswith("stable") else options
+    return "hard" if rig.pair.kernel.is_stable else options
 
 
 def mount_on_eth1(rig, transport, version, options):

@@ -83,9 +83,10 @@ def force_mr(pair):
 def test_io_when_the_server_must_register_everything(force_mr, rig, max_sgl_rd):
     mount = rig.start(traits=Traits(max_sgl_rd=max_sgl_rd)).pair.mount("4.2")
     if max_sgl_rd:
-        # Here the parameter cannot be seen, and the first transfer finds it out.
+        # Here the parameter cannot be seen, and the first transfer finds it out. But on the
+        # stable kernel such a device has regions from the start.
         rig.run(mount, "large", 1).finish()
-        assert rig.connects() == 2
+        assert rig.connects() == (1 if rig.pair.kernel.is_stable else 2)
         rig.server.zero()
         rig.client.zero()
     run_on_one_connection(rig, mount, "mixed", 3, 60)

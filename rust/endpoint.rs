@@ -37,7 +37,10 @@ pub(crate) use self::{
         CmState,
         LocalEnd, //
     },
-    liveness::Liveness,
+    liveness::{
+        Liveness,
+        Stall, //
+    },
     open::OpenEndpoint,
     reason::{
         Action,
@@ -152,6 +155,11 @@ pub(crate) trait EndpointOps: Send + Sync + Sized + 'static {
 
     /// Fires the side's tracepoint for so many operations of the send queue that completed.
     fn trace_sends_completed(&self, count: usize);
+
+    /// Whether to wait a little for a port that has gone down, because there is no other way.
+    fn waits_for_port(&self) -> bool {
+        true
+    }
 
     /// Whether the owner may use the memory reserves.
     fn may_use_reserves(&self) -> bool {

@@ -24,6 +24,7 @@ pub(crate) mod memory;
 pub(crate) mod net;
 pub(crate) mod page_refs;
 pub(crate) mod pages;
+pub(crate) mod pernet;
 pub(crate) mod procfs;
 pub(crate) mod spare_pages;
 pub(crate) mod sysctl;

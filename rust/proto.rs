@@ -25,6 +25,7 @@ pub(crate) mod nfs;
 pub(crate) mod outage;
 pub(crate) mod private_data;
 pub(crate) mod probing;
+pub(crate) mod rails;
 pub(crate) mod read_plan;
 pub(crate) mod reply_plan;
 pub(crate) mod retry;

@@ -6,9 +6,11 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `settings`, `statistics`, `path`, `shared` | what lasts as long as a mount |
+//! | `settings`, `route`, `dial`, `greeting` | reaching a server |
+//! | `rails` | the several ways to one server, which all its mounts share |
+//! | `statistics`, `path`, `routing`, `shared` | what lasts as long as a mount |
 //! | `staging`, `calls`, `resends`, `connection`, `pools` | a connection's data |
-//! | `flow_control`, `chunks`, `backchannel`, `rpc` | the steps of a call |
+//! | `flow_control`, `chunks`, `backchannel`, `moves`, `rpc` | the steps of a call |
 //! | `watchdog`, `connect` | the owner's steps |
 //! | `events` | what an endpoint calls |
 //! | `transport` | what sunrpc calls |
@@ -20,11 +22,17 @@ mod calls;
 mod chunks;
 mod connect;
 mod connection;
+mod dial;
 mod events;
 mod flow_control;
+mod greeting;
+mod moves;
 mod path;
 mod pools;
+mod rails;
 mod resends;
+mod route;
+mod routing;
 mod rpc;
 mod settings;
 mod shared;
@@ -43,6 +51,7 @@ use kernel::prelude::*;
 /// Keeps the client transport available to sunrpc.
 pub(crate) struct Registration {
     _class: client::Registration<Client>,
+    _rails: rails::Registration,
     _settings: Table,
 }
 
@@ -50,6 +59,7 @@ impl Registration {
     pub(crate) fn new() -> Result<Self> {
         Ok(Self {
             _settings: settings::register()?,
+            _rails: rails::Registration::new()?,
             _class: client::Registration::new()?,
         })
     }

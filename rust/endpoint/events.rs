@@ -159,7 +159,7 @@ impl<C: EndpointOps> Endpoint<C> {
     pub(super) fn check_port(&self, now: Millis) -> Result<Option<Millis>, Reason> {
         let since = self.events.lock().port_down_since;
         match since.map(|since| (since + PORT_GRACE).saturating_sub(now)) {
-            Some(0) => Err(Reason::PortDown),
+            Some(left) if left == 0 || !self.connection.waits_for_port() => Err(Reason::PortDown),
             left => Ok(left),
         }
     }

@@ -11,15 +11,15 @@ use crate::{
 };
 
 /// How long a counter has stood still.
-#[derive(Clone, Copy)]
-struct Stall {
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stall {
     value: Option<u64>,
     since: Millis,
 }
 
 impl Stall {
     /// A counter that is `None` is not expected to move.
-    fn observe(&mut self, value: Option<u64>, now: Millis) -> Millis {
+    pub(crate) fn observe(&mut self, value: Option<u64>, now: Millis) -> Millis {
         if value.is_none() || value != self.value {
             *self = Self { value, since: now };
         }
@@ -36,10 +36,7 @@ pub(crate) struct Liveness {
 
 impl Liveness {
     pub(crate) fn new() -> Self {
-        let unseen = Stall {
-            value: None,
-            since: 0,
-        };
+        let unseen = Stall::default();
         Self {
             receives: unseen,
             completions: unseen,

@@ -23,6 +23,8 @@ pub(crate) enum Reason {
     Closed,
     Disconnected,
     NoDevice,
+    /// No device has the address that the connection must come from.
+    NoSource,
     NoRoute,
     /// The peer's address is on our link, but nobody has it.
     NoNeighbour,
@@ -69,7 +71,7 @@ impl Reason {
     /// Each is one that sunrpc retries for every other task. `mount.nfs` has a hint for `EPROTO`.
     pub(crate) fn errno(self) -> Error {
         match self {
-            Self::NoDevice | Self::DeviceLacks(_) => EPROTO,
+            Self::NoDevice | Self::NoSource | Self::DeviceLacks(_) => EPROTO,
             Self::NoRoute => ENETUNREACH,
             Self::NoNeighbour | Self::NoPathRecord | Self::NoAnswer | Self::Unreachable => {
                 EHOSTUNREACH
@@ -90,6 +92,7 @@ impl Display for Reason {
             Self::Closed => f.write_str("this host closed the connection"),
             Self::Disconnected => f.write_str("the peer closed the connection"),
             Self::NoDevice => f.write_str("the route to it uses no interface with an RDMA device"),
+            Self::NoSource => f.write_str("no RDMA device has its source address"),
             Self::NoRoute => f.write_str("there is no route to it"),
             Self::NoNeighbour => f.write_str("timed out: no host answers at that address"),
             Self::NoPathRecord => {
@@ -229,6 +232,13 @@ pub(crate) enum Cause {
     FenceUnsure,
     WrongKeyInvalidated,
 
+    // Those of a client with rails.
+    GreetingUnanswered,
+    OtherServer,
+    ServerUnproven,
+    RailSilent,
+    RailDown,
+
     // The server's.
     NoReadDepth,
     BacklogFull,
@@ -254,6 +264,13 @@ impl Display for Cause {
             Self::WrongKeyInvalidated => {
                 "the server invalidated the memory of a call that it was not answering"
             }
+            Self::GreetingUnanswered => "it connects, but the server does not answer over it",
+            Self::OtherServer => "it leads to another server than the mount's address does",
+            Self::ServerUnproven => {
+                "the server does not say who it is; if this is the same one, add trust to its rails"
+            }
+            Self::RailSilent => "it is silent, while the server answers on another rail",
+            Self::RailDown => "its rail is down",
             Self::NoReadDepth => "it allows no RDMA Reads",
             Self::BacklogFull => "too many connections are waiting for an nfsd thread",
             Self::NotAccepted => "no nfsd thread came to accept it",

@@ -21,8 +21,10 @@ use crate::{
         log,
         memory::Cache,
         procfs::{
+            Directory,
             File,
             Output,
+            Reader,
             Show, //
         },
         work::Queue, //
@@ -55,9 +57,12 @@ static REGISTRY: Global<Registry> = Global::new();
 
 /// A mount's transport, a server's connection or a listener.
 ///
-/// The methods run under the registry's lock, so they must not wait for anything.
+/// The methods run under the registry's lock, so they must not wait for a peer or an endpoint.
 pub(crate) trait Member: Send + Sync + 'static {
     fn on_device_event(self: ArcBorrow<'_, Self>, device: DeviceKey, event: DeviceEvent);
+
+    /// Has it look again at what it shares with other members.
+    fn wake(&self) {}
 
     /// The inode number of its network namespace.
     fn netns(&self) -> u32;
@@ -81,6 +86,8 @@ pub(crate) struct Registry {
     /// sunrpc's, so the worker that takes in a reply can go straight on to run its task.
     pub(super) pollers: Arc<Queue>,
     pub(super) cache: Arc<Cache>,
+    /// `/proc/fs/rpcrdma`.
+    pub(crate) directory: Arc<Directory>,
 }
 
 impl Registry {
@@ -112,6 +119,13 @@ impl Registry {
     pub(crate) fn remove<M: Member>(&self, member: &M) {
         self.members.lock().remove(&ptr::from_ref(member).addr());
     }
+
+    pub(crate) fn wake_members(&self) {
+        self.members
+            .lock()
+            .values()
+            .for_each(|member| member.wake());
+    }
 }
 
 impl DeviceHandler for Registry {
@@ -126,8 +140,9 @@ impl DeviceHandler for Registry {
 }
 
 impl Show for Registry {
-    fn show(&self, netns: Option<u32>, output: &Output<'_>) {
-        let is_shown = |member: &&Arc<dyn Member>| netns.is_none_or(|own| own == member.netns());
+    fn show(&self, reader: &Reader, output: &Output<'_>) {
+        let is_shown =
+            |member: &&Arc<dyn Member>| reader.sees_all || reader.netns == member.netns();
         for member in self.members.lock().values().filter(is_shown) {
             member.write_status(output);
             writeln!(output);
@@ -151,6 +166,7 @@ impl Registration {
             Cache::new(c"rpcrdma_buffer", DEFAULT_INLINE as u32)?,
             GFP_KERNEL,
         )?;
+        let directory = Directory::create(c"fs/rpcrdma")?;
         let registry = pin_init!(Registry {
             members <- new_mutex!(RBTree::new()),
             last_id: Atomic::new(0),
@@ -159,10 +175,11 @@ impl Registration {
             owners,
             pollers,
             cache,
+            directory,
         });
         let registry = Arc::pin_init(registry, GFP_KERNEL)?;
         Ok(Self {
-            _status: File::create(c"fs/rpcrdma", c"connections", registry.clone())?,
+            _status: File::read_only(&registry.directory, c"connections", registry.clone())?,
             _client: ClientRegistration::new(c"rpcrdma", registry.clone())?,
             _published: REGISTRY.publish(registry.clone())?,
             registry,

@@ -36,7 +36,7 @@ impl fmt::Display for OnDevice {
 }
 
 /// Displays a value, or `-` for none.
-struct OrDash<T>(Option<T>);
+pub(crate) struct OrDash<T>(pub(crate) Option<T>);
 
 impl<T: fmt::Display> fmt::Display for OrDash<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

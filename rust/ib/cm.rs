@@ -14,7 +14,7 @@
 //! }
 //!
 //! let id = CmId::new(&net, connector)?;
-//! id.resolve_address(peer, 1200)?;
+//! id.resolve_address(None, peer, 1200)?;
 //! ```
 
 use super::{
@@ -37,7 +37,10 @@ use crate::{
 };
 use core::{
     mem,
-    net::SocketAddr,
+    net::{
+        IpAddr,
+        SocketAddr, //
+    },
     ptr,
     slice, //
 };
@@ -252,13 +255,30 @@ impl CmId {
         }
     }
 
-    /// Starts looking for a device that reaches `peer`.
-    pub(crate) fn resolve_address(&self, peer: SocketAddr, timeout: Millis) -> Result {
+    /// Has the adapter wait 4.096 µs × 2^`exponent` for each acknowledgement. `rdma_cm` reads that
+    /// when it resolves a route, and iWARP has no use for it.
+    pub(crate) fn set_ack_timeout(&self, exponent: u8) {
+        // SAFETY: We own the id. It is for a reliable connection, so this cannot fail.
+        unsafe { bindings::rdma_set_ack_timeout(self.raw, exponent) };
+    }
+
+    /// Starts looking for a device that reaches `peer`, which is that of `source` if one is given.
+    pub(crate) fn resolve_address(
+        &self,
+        source: Option<IpAddr>,
+        peer: SocketAddr,
+        timeout: Millis,
+    ) -> Result {
         let (peer, _) = raw_address(peer);
         let peer = (&raw const peer).cast();
+        let mut source = source.map(|source| raw_address((source, 0).into()).0);
+        let source = source
+            .as_mut()
+            .map_or(ptr::null_mut(), ptr::from_mut)
+            .cast();
         let timeout = timeout as c_ulong;
-        // SAFETY: We own the id, and the address is copied.
-        to_result(unsafe { bindings::rdma_resolve_addr(self.raw, ptr::null_mut(), peer, timeout) })
+        // SAFETY: We own the id, the source is null or valid, and the addresses are copied.
+        to_result(unsafe { bindings::rdma_resolve_addr(self.raw, source, peer, timeout) })
     }
 
     pub(crate) fn resolve_route(&self, timeout: Millis) -> Result {

@@ -98,8 +98,8 @@ pub(crate) struct Device {
     pub(crate) probes: Support,
     /// Whether `rdma_rw` has asked for a region where none was expected.
     pub(super) rw_wants_regions: AtomicFlag,
-    /// Where its message buffers are allocated.
-    pub(super) node: NumaNode,
+    /// Where its connections' buffers and pages are allocated.
+    pub(crate) node: NumaNode,
 
     vectors: u32,
     next_vector: Atomic<u32>,
@@ -144,9 +144,11 @@ impl Device {
     }
 
     /// The completion vector for a new queue. Taking turns spreads interrupts over the processors.
+    ///
+    /// The core does not say where a vector's interrupts go. Drivers that care give their first
+    /// vectors to the processors of the device's own node, as `cpumask_local_spread` does.
     pub(super) fn next_vector(&self) -> u32 {
-        // SAFETY: `num_online_cpus` has no requirements.
-        let useful = self.vectors.min(unsafe { bindings::rpcrdma_online_cpus() });
+        let useful = self.vectors.min(self.node.nearby_cpus());
         self.next_vector
             .fetch_add(1, Relaxed)
             .checked_rem(useful)

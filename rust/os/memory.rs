@@ -45,6 +45,19 @@ impl NumaNode {
         // INVARIANT: By the safety requirements.
         Self(node)
     }
+
+    pub(super) fn as_raw(self) -> c_int {
+        self.0
+    }
+
+    /// How many processors are on the node, or in the machine if it has none or is no one node.
+    pub(crate) fn nearby_cpus(self) -> u32 {
+        // SAFETY: By the type invariant, any number but `NUMA_NO_NODE` is a possible node's.
+        let own = (self.0 != Self::ANY.0).then(|| unsafe { bindings::rpcrdma_node_cpus(self.0) });
+        // SAFETY: `num_online_cpus` has no requirements.
+        own.filter(|count| *count > 0)
+            .unwrap_or_else(|| unsafe { bindings::rpcrdma_online_cpus() })
+    }
 }
 
 /// The machine's memory, in bytes.

@@ -70,6 +70,13 @@ impl Net {
     }
 }
 
+impl Clone for Net {
+    fn clone(&self) -> Self {
+        // SAFETY: By the type invariant, the count is above zero.
+        unsafe { Self::get(self.0) }
+    }
+}
+
 impl Drop for Net {
     fn drop(&mut self) {
         // SAFETY: By the type invariant, we hold a count of the namespace.

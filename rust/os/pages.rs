@@ -6,7 +6,7 @@
 //!
 //! ```ignore
 //! let mut pages = Pages::default();
-//! pages.grow(1 << 20)?;
+//! pages.grow(1 << 20, NumaNode::ANY)?;
 //! pages.write(4094, b"across")?;
 //! let refs: PageRefs<ToDevice> = pages.refs(0..1 << 20)?;
 //! ```
@@ -14,6 +14,7 @@
 use super::{
     bindings,
     compat::GFP_TRY,
+    memory::NumaNode,
     page_refs::{
         PageRefs,
         SpareBvecs, //
@@ -55,13 +56,13 @@ impl Pages {
 
     /// Adds cleared pages until there is room for `len` bytes. After a failure, those it got
     /// remain.
-    pub(crate) fn grow(&mut self, len: usize) -> Result {
+    pub(crate) fn grow(&mut self, len: usize, node: NumaNode) -> Result {
         let missing = len.div_ceil(PAGE_SIZE).saturating_sub(self.0.len());
         self.0.reserve(missing, GFP_TRY)?;
         for _ in 0..missing {
             let flags = bindings::RPCRDMA_GFP_TRY | bindings::RPCRDMA_GFP_ZERO;
-            // SAFETY: `alloc_page` has no requirements.
-            let page = unsafe { bindings::rpcrdma_alloc_page(flags) };
+            // SAFETY: By its type invariant, the node is one that the allocator takes.
+            let page = unsafe { bindings::rpcrdma_alloc_page_node(flags, node.as_raw()) };
             if page.is_null() {
                 return Err(ENOMEM);
             }
@@ -166,7 +167,7 @@ mod tests {
     #[test]
     fn copies_across_pages() -> Result {
         let mut pages = Pages::default();
-        pages.grow(PAGE_SIZE + 1)?;
+        pages.grow(PAGE_SIZE + 1, NumaNode::ANY)?;
         assert_eq!(pages.capacity(), 2 * PAGE_SIZE);
         assert_eq!(pages.word_at(PAGE_SIZE), Some(0));
         let mut back = [0; 6];
@@ -181,7 +182,7 @@ mod tests {
     #[test]
     fn references_outlive_their_source() -> Result {
         let mut pages = Pages::default();
-        pages.grow(3 * PAGE_SIZE)?;
+        pages.grow(3 * PAGE_SIZE, NumaNode::ANY)?;
         assert!(pages.refs::<ToDevice>(0..3 * PAGE_SIZE + 1).is_err());
         let refs = pages.refs::<ToDevice>(PAGE_SIZE - 1..2 * PAGE_SIZE + 2)?;
         drop(pages);

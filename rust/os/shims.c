@@ -14,12 +14,14 @@
 #include <linux/proc_fs.h>
 #include <linux/random.h>
 #include <linux/sched/mm.h>
+#include <linux/seq_file.h>
 #include <linux/sunrpc/addr.h>
 #include <linux/sunrpc/bc_xprt.h>
 #include <linux/sunrpc/clnt.h>
 #include <linux/sunrpc/svc_xprt.h>
 #include <linux/sunrpc/xprt.h>
 #include <linux/sysctl.h>
+#include <linux/uaccess.h>
 #include <linux/wait_bit.h>
 #include <linux/workqueue.h>
 #include <net/net_namespace.h>
@@ -114,6 +116,7 @@ SHIM(void *, cache_alloc, struct kmem_cache *cache, gfp_t gfp, int node)
 	return kmem_cache_alloc_node(cache, gfp, node);
 }
 SHIM(struct page *, alloc_page, gfp_t gfp) { return alloc_page(gfp); }
+SHIM(struct page *, alloc_page_node, gfp_t gfp, int node) { return alloc_pages_node(node, gfp, 0); }
 SHIM(void, put_page, struct page *page) { put_page(page); }
 SHIM(bool, get_counted_page, struct page *page)
 {
@@ -158,7 +161,20 @@ SHIM(bool, opened_by_net_admin, struct seq_file *file)
 	return file_ns_capable(file->file, &init_user_ns, CAP_NET_ADMIN);
 }
 
+/* procfs */
+SHIM(void *, inode_data, struct inode *inode) { return pde_data(inode); }
+SHIM(void *, file_data, struct file *file) { return pde_data(file_inode(file)); }
+SHIM(bool, may_administer, struct file *file, struct net *net)
+{
+	return file_ns_capable(file, net->user_ns, CAP_NET_ADMIN);
+}
+SHIM(unsigned long, copy_from_user, void *to, const void __user *from, unsigned long len)
+{
+	return copy_from_user(to, from, len);
+}
+
 /* sunrpc */
+SHIM(struct rpc_xprt *, main_xprt, struct rpc_clnt *clnt) { return rcu_dereference(clnt->cl_xprt); }
 SHIM(void, xdr_buf_init, struct xdr_buf *buf, void *start, size_t len) { xdr_buf_init(buf, start, len); }
 
 /* Verbs */
@@ -167,6 +183,7 @@ SHIM(struct ib_pd *, alloc_pd, struct ib_device *device) { return ib_alloc_pd(de
 SHIM(int, device_node, struct ib_device *device) { return ibdev_to_node(device); }
 SHIM(bool, is_iwarp, struct ib_device *device, u32 port) { return rdma_protocol_iwarp(device, port); }
 SHIM(unsigned int, online_cpus, void) { return num_online_cpus(); }
+SHIM(unsigned int, node_cpus, int node) { return nr_cpus_node(node); }
 SHIM(bool, device_wants_dim, struct ib_device *device)
 {
 	return device->use_cq_dim && device->ops.modify_cq;

@@ -8,7 +8,7 @@
 //!
 //! ```ignore
 //! let mut pages = spare.take()?;
-//! pages.grow(len)?;
+//! pages.grow(len, spare.node())?;
 //! spare.give(pages);
 //! spare.shrink_to(0);
 //! ```
@@ -18,20 +18,35 @@ use super::{
         Fifo,
         Node, //
     },
+    memory::NumaNode,
     pages::Pages, //
 };
 use core::mem;
 use kernel::prelude::*;
 
-#[derive(Default)]
 pub(crate) struct SparePages {
     /// The most recently used first.
     buffers: Fifo<Pages>,
     bytes: usize,
     was_used: bool,
+    node: NumaNode,
 }
 
 impl SparePages {
+    pub(crate) fn new(node: NumaNode) -> Self {
+        Self {
+            buffers: Fifo::default(),
+            bytes: 0,
+            was_used: false,
+            node,
+        }
+    }
+
+    /// Where its buffers are to get their pages.
+    pub(crate) fn node(&self) -> NumaNode {
+        self.node
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.buffers.is_empty()
     }

@@ -9,7 +9,7 @@ use super::xdr::{
     Writer, //
 };
 
-const NFS_PROGRAM: u32 = 100_003;
+pub(super) const NFS_PROGRAM: u32 = 100_003;
 const NFS_ACL_PROGRAM: u32 = 100_227;
 const RPCSEC_GSS: u32 = 6;
 const RPC_GSS_SVC_NONE: u32 = 1;
@@ -54,6 +54,16 @@ impl Procedure<'_> {
             b"FS_LOCATIONS" | b"GETACL" | b"GETXATTR" | b"READLINK"
         )
     }
+
+    /// Whether NFSv4.1 is getting a client ID when it sends this. A call of sunrpc's own, such as
+    /// one that renews a Kerberos context, can come at any time, and does not tell.
+    pub(crate) fn is_getting_client_id(self) -> Option<bool> {
+        match self.0 {
+            b"EXCHANGE_ID" | b"CREATE_SESSION" => Some(true),
+            b"" | b"NULL" => None,
+            _ => Some(false),
+        }
+    }
 }
 
 /// An RPC program and its version.
@@ -70,7 +80,7 @@ impl Program {
     }
 }
 
-fn opaque<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], Overrun> {
+pub(super) fn opaque<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], Overrun> {
     let len = reader.word()? as usize;
     reader.bytes(padded(len))
 }

@@ -94,6 +94,11 @@ impl<C: Copy + PartialEq> ConnectHistory<C> {
         self.last_cause
     }
 
+    /// Notes a failure that is no cause to back off or to log.
+    pub(crate) fn note_cause(&mut self, cause: C) {
+        self.last_cause = Some(cause);
+    }
+
     /// When the next attempt may start: the interval doubles up to `longest`, plus up to a quarter.
     pub(crate) fn next_start(&self, longest: Millis, random: u32) -> Millis {
         let interval = match self.flaps {

@@ -24,7 +24,13 @@ use crate::os::{
 };
 use kernel::{
     prelude::*,
-    sync::SpinLock, //
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        SpinLock, //
+    }, //
 };
 
 /// The buffers that a transport keeps from one RPC to the next.
@@ -41,6 +47,8 @@ pub(super) struct Buffers {
     pub(super) on_wake: TaskAction,
     /// Whether there is an [`super::AwaitingReply`] for the request. It is under `queue_lock`.
     pub(super) is_receiving: bool,
+    /// Whether the call has been sent and has no reply, and so counts in [`super::Xprt::unanswered`].
+    is_unanswered: AtomicFlag,
 }
 
 impl Buffers {
@@ -55,6 +63,7 @@ impl Buffers {
             users: UseCount::new(),
             on_wake: None,
             is_receiving: false,
+            is_unanswered: AtomicFlag::new(false),
         })
     }
 
@@ -131,6 +140,20 @@ impl Buffers {
     pub(super) unsafe fn users<'a>(request: *mut bindings::rpc_rqst) -> &'a UseCount {
         // SAFETY: The buffers last for `'a`, and nothing borrows this field mutably meanwhile.
         unsafe { &(*Self::of(request)).users }
+    }
+
+    /// Notes whether the call is without a reply, and returns whether that is a change.
+    ///
+    /// # Safety
+    ///
+    /// The request has buffers from [`Buffers::attach`].
+    pub(super) unsafe fn set_unanswered(
+        request: *mut bindings::rpc_rqst,
+        is_unanswered: bool,
+    ) -> bool {
+        // SAFETY: The request has buffers, and nothing borrows this field mutably meanwhile.
+        let flag = unsafe { &(*Self::of(request)).is_unanswered };
+        flag.load(Relaxed) != is_unanswered && flag.xchg(is_unanswered, Relaxed) != is_unanswered
     }
 
     /// Takes the buffers back, once nothing uses the request's memory.

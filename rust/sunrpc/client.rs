@@ -66,6 +66,10 @@ impl CreateArgs<'_> {
     }
 }
 
+/// The same for all the transports that a mount spreads its calls over. It gives no access to any.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct MountKey(usize);
+
 /// A task that waits for a connection.
 #[derive(Clone, Copy)]
 pub(crate) struct ConnectingTask {
@@ -79,6 +83,9 @@ pub(crate) struct ConnectingTask {
     /// The task is to fail if there is no route, as in a container that has lost its network
     /// (`RPC_TASK_NETUNREACH_FATAL`).
     pub(crate) needs_route: bool,
+    pub(crate) mount: MountKey,
+    /// Whether that mount is known to have NFSv4.1's sessions; see [`Xprt::has_backchannel`].
+    pub(crate) has_sessions: bool,
 }
 
 /// A kind of client transport. Its methods are called in process context and may sleep.

@@ -138,6 +138,12 @@ impl<'a> Request<'a> {
         unsafe { (*self.0).rq_ntrans > 1 }
     }
 
+    /// Notes that the call is on its way over `xprt`, which is its own. This comes before the reply can.
+    pub(crate) fn mark_sent(&self, xprt: &Xprt) {
+        // SAFETY: By the type invariant, the request has our buffers.
+        unsafe { xprt.set_unanswered(self.0, true) };
+    }
+
     /// How long its reply is waited for.
     pub(crate) fn timeout(&self) -> Millis {
         // SAFETY: The request is pinned. A stale value does no harm.
@@ -324,6 +330,7 @@ impl Drop for AwaitingReply<'_> {
         unsafe {
             let _guard = lock(&raw mut (*self.xprt.raw).queue_lock);
             if let Some(len) = self.received {
+                self.xprt.set_unanswered(self.request, false);
                 bindings::xprt_complete_rqst((*self.request).rq_task, len as c_int);
             }
             (*Buffers::of(self.request)).is_receiving = false;

@@ -268,7 +268,7 @@ mod tests {
         let slab = SlabBuffer::new(64)?;
         let mut pages = Pages::default();
         let users = UseCount::new();
-        pages.grow(2 * PAGE_SIZE)?;
+        pages.grow(2 * PAGE_SIZE, crate::os::memory::NumaNode::ANY)?;
         // SAFETY: All zeroes is an empty buffer.
         let mut raw: bindings::xdr_buf = unsafe { core::mem::zeroed() };
         (raw.head[0].iov_base, raw.head[0].iov_len) = (slab.start().cast(), 4);

@@ -33,6 +33,8 @@ use kernel::{
     sync::{
         atomic::{
             atomic_load,
+            Atomic,
+            AtomicFlag,
             Relaxed, //
         },
         barrier::{
@@ -65,6 +67,8 @@ pub(crate) struct Xprt {
     pub(super) raw: *mut bindings::rpc_xprt,
     #[pin]
     pub(super) spare_buffers: SpareBuffers,
+    unanswered: Atomic<i32>,
+    pub(super) has_backchannel: AtomicFlag,
 }
 
 // SAFETY: An `rpc_xprt` can be freed on any thread.
@@ -88,6 +92,8 @@ impl Xprt {
         // INVARIANT: The memory is new from `xprt_alloc`, and has the size of a `Raw`.
         let xprt = try_pin_init!(Self {
             spare_buffers <- new_spinlock!(buffers),
+            unanswered: Atomic::new(0),
+            has_backchannel: AtomicFlag::new(false),
             raw: {
                 let (net, size) = (net.as_raw(), size_of::<Raw>());
                 // SAFETY: The caller's `Net` holds a count of the namespace.
@@ -124,6 +130,35 @@ impl Xprt {
     pub(crate) fn is_swapper(&self) -> bool {
         // SAFETY: We own the memory of the `rpc_xprt`, and the field is an `atomic_t`.
         unsafe { atomic_load(&raw mut (*self.raw).swapper.counter, Relaxed) > 0 }
+    }
+
+    /// Whether the NFS client has set up a backchannel on it. It does that only for a session, and
+    /// only on a mount's main transport.
+    pub(crate) fn has_backchannel(&self) -> bool {
+        self.has_backchannel.load(Relaxed)
+    }
+
+    /// The RPCs that have been sent, on any connection, and that still wait for a reply. sunrpc
+    /// sends these again on the next connection.
+    pub(crate) fn unanswered(&self) -> usize {
+        self.unanswered.load(Relaxed).try_into().unwrap_or(0)
+    }
+
+    /// Adds an RPC to [`Xprt::unanswered`] or takes it out, unless that has been done.
+    ///
+    /// # Safety
+    ///
+    /// The request has buffers from [`Buffers::attach`].
+    pub(super) unsafe fn set_unanswered(
+        &self,
+        request: *mut bindings::rpc_rqst,
+        is_unanswered: bool,
+    ) {
+        // SAFETY: By the safety requirements.
+        if unsafe { Buffers::set_unanswered(request, is_unanswered) } {
+            self.unanswered
+                .add(if is_unanswered { 1 } else { -1 }, Relaxed);
+        }
     }
 
     /// Marks the requests that have been sent as belonging to an earlier connection.

@@ -182,7 +182,8 @@ fn accept(
 ) -> Result<(), Reason> {
     let connection = &endpoint.connection;
     let id = endpoint.cm_id()?;
-    let limits = id.device().map_err(Action::Accept.failed())?.limits;
+    let device = id.device().map_err(Action::Accept.failed())?;
+    let limits = device.limits;
     let has_frwr = limits.region_pages > 0;
     let rw_uses_regions = id.rw_uses_regions();
     if !has_frwr && rw_uses_regions {
@@ -206,7 +207,14 @@ fn accept(
     let agreed = ours.agree(requested.private_data);
     connection.traffic.connected(&agreed);
     let waiter: Arc<Endpoint<Connection>> = endpoint.into();
-    let state = ServerState::new(connection, waiter, xprt, agreed, Grant::new(credits, slack));
+    let state = ServerState::new(
+        connection,
+        waiter,
+        xprt,
+        agreed,
+        Grant::new(credits, slack),
+        device.node,
+    );
     endpoint.open(
         id.clone(),
         &capacity,

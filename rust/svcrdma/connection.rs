@@ -29,6 +29,7 @@ use crate::{
             Fifo,
             Node, //
         },
+        memory::NumaNode,
         Stat, //
     },
     proto::{
@@ -133,6 +134,7 @@ impl ServerState {
         xprt: Arc<SvcXprt>,
         agreed: ConnectPrivate,
         grant: Grant,
+        node: NumaNode,
     ) -> Result<Self> {
         let services = &connection.listener.services;
         let client = (connection.listener.netns, connection.peer.ip());
@@ -144,7 +146,10 @@ impl ServerState {
             ready: Fifo::default(),
             to_refuse: Fifo::default(),
             spare: Fifo::default(),
-            sinks: Sinks::new(Share::new(&services.call_budget, client, waiter.clone())?),
+            sinks: Sinks::new(
+                Share::new(&services.call_budget, client, waiter.clone())?,
+                node,
+            ),
             reply_share: Share::new(&services.reply_budget, client, waiter)?,
             reply_reserved: 0,
             usage: PeakUsage::default(),

@@ -8,6 +8,7 @@ use super::budget::{
 };
 use crate::os::{
     fifo::Node,
+    memory::NumaNode,
     pages::Pages,
     spare_pages::SparePages, //
 };
@@ -25,9 +26,9 @@ pub(super) struct Sinks {
 }
 
 impl Sinks {
-    pub(super) fn new(share: Share) -> Self {
+    pub(super) fn new(share: Share, node: NumaNode) -> Self {
         Self {
-            spare: SparePages::default(),
+            spare: SparePages::new(node),
             share,
             dispatched: 0,
         }
@@ -47,7 +48,8 @@ impl Sinks {
         if !is_covered {
             return Ok(None);
         }
-        sink.grow(len).inspect_err(|_| self.share.give(size))?;
+        sink.grow(len, self.spare.node())
+            .inspect_err(|_| self.share.give(size))?;
         Ok(Some(sink))
     }
 

@@ -9,7 +9,13 @@ use super::{
         PAYLOAD_PAGES,
         SLACK, //
     },
+    dial::{
+        Dial,
+        Progress, //
+    },
+    greeting::Greeter,
     pools,
+    rails::Stage,
     settings,
     watchdog, //
 };
@@ -18,10 +24,9 @@ use crate::{
         status::OnDevice,
         Action,
         Capability,
-        CmState,
+        Cause,
         Endpoint,
         Liveness,
-        LocalEnd,
         Reason,
         SEND_DEPTH, //
     },
@@ -31,27 +36,24 @@ use crate::{
         DeviceLimits,
         MappedPages,
         QpCapacity,
-        ReadDepths,
         RECEIVE_BATCH, //
     },
     os::{
         self,
-        compat::GFP_TRY,
         log,
         trace, //
     },
     proto::{
         layout::SegmentLimit,
         private_data::ConnectPrivate,
+        rails::health::State,
         Millis, //
     }, //
 };
-use kernel::{
-    prelude::*,
-    sync::{
-        Arc,
-        ArcBorrow, //
-    }, //
+use kernel::sync::{
+    atomic::Relaxed,
+    Arc,
+    ArcBorrow, //
 };
 
 /// With regions this large, no call has more than the 16 segments that every server takes.
@@ -60,58 +62,54 @@ const MIN_REGION_PAGES: usize = 20;
 /// A step that has taken this long is worth a line in the log.
 const OVERDUE: Millis = 500;
 
-/// The core times an address and a route itself. It reports through one worker for the whole host,
-/// so when many transports connect at once, an answer that it had in time can come this much later.
-const CORE_DELAY: Millis = 10_000;
-
-/// An iWARP driver holds the queue pair until its connect has an answer or has timed out, so giving
-/// up sooner gains no time and spoils the attempt. Each driver's own limit is below this.
-const IWARP_TIMEOUT: Millis = 3_600_000;
-
 /// No host takes this long to refuse. irdma reports a connect that has timed out as a refusal.
 const LATEST_REFUSAL: Millis = 90_000;
 
-/// What the connection manager has been asked to do.
-#[derive(Clone, Copy)]
-pub(super) enum Step {
-    ResolveAddress,
-    ResolveRoute,
-    /// With our private data.
-    Connect(ConnectPrivate),
-}
+/// How long a server may take to answer a greeting, which is sunrpc's default for any call.
+const GREETING_TIMEOUT: Millis = 60_000;
 
-impl Step {
-    fn unanswered(self) -> Reason {
-        match self {
-            Self::ResolveAddress => Reason::NoNeighbour,
-            Self::ResolveRoute => Reason::NoPathRecord,
-            Self::Connect(_) => Reason::NoAnswer,
-        }
-    }
-}
+/// The connect time-outs that a step gets at most, while there is another rail to try.
+const RAIL_PATIENCE: u64 = 2;
 
 pub(super) enum Phase {
     BackingOff,
-    Connecting {
-        step: Step,
-        started: Millis,
-        timeout: Millis,
-    },
+    Connecting(Dial),
+    /// Only on a rail.
+    Greeting(Greeter),
     Up(Liveness),
 }
 
 impl Phase {
+    pub(super) fn stage(&self) -> Stage {
+        match self {
+            Self::BackingOff | Self::Connecting(_) => Stage::Connecting,
+            Self::Greeting(_) => Stage::Greeting,
+            Self::Up(_) => Stage::Up,
+        }
+    }
+
+    /// If it waits for the other end: since when, and what it means if no answer comes.
+    fn waiting(&self) -> Option<(Millis, Reason)> {
+        match self {
+            Self::Connecting(dial) => Some((dial.started(), dial.unanswered())),
+            Self::Greeting(greeter) => {
+                Some((greeter.started, Reason::GaveUp(Cause::GreetingUnanswered)))
+            }
+            Self::BackingOff | Self::Up(_) => None,
+        }
+    }
+
     /// The cause to report. If the attempt has gone unanswered for long, that is the cause, though
     /// sunrpc or the driver may have ended it.
     pub(super) fn explain(&self, reason: Reason) -> Reason {
-        let &Self::Connecting { step, started, .. } = self else {
+        let Self::Connecting(dial) = self else {
             return reason;
         };
-        let waited = os::now().saturating_sub(started);
+        let waited = os::now().saturating_sub(dial.started());
         match reason == Reason::Closed && waited >= OVERDUE
             || reason.is_no_listener() && waited >= LATEST_REFUSAL
         {
-            true => step.unanswered(),
+            true => dial.unanswered(),
             false => reason,
         }
     }
@@ -123,80 +121,76 @@ pub(super) fn step(
     phase: &mut Phase,
     now: Millis,
 ) -> Result<Option<Millis>, Reason> {
-    let link = &endpoint.connection.client.link;
-    let (step, timeout) = match *phase {
-        Phase::BackingOff => {
-            let attempt = link.lock().path.start_attempt(now);
-            match attempt {
-                Ok(timeout) => (resolve_address(endpoint, timeout)?, timeout + CORE_DELAY),
-                Err(wait) => return Ok(Some(wait)),
+    let Connection { client, route, .. } = &endpoint.connection;
+    let next = loop {
+        *phase = match phase {
+            Phase::BackingOff => {
+                let attempt = client.link.lock().path.start_attempt(now);
+                match attempt {
+                    Ok(timeout) => Phase::Connecting(Dial::start(
+                        endpoint,
+                        &client.xprt.net(),
+                        route,
+                        timeout,
+                    )?),
+                    Err(wait) => break wait,
+                }
+            }
+            Phase::Connecting(dial) => {
+                let route_timeout = client.link.lock().path.route_timeout();
+                match dial.advance(&endpoint, now, route_timeout, |id| open(endpoint, id, now))? {
+                    Progress::Waiting(time) => break time,
+                    Progress::Established { ours, theirs } => {
+                        on_established(endpoint, ours, theirs);
+                        match route.rail {
+                            Some(_) => Phase::Greeting(Greeter::new(now, GREETING_TIMEOUT)),
+                            None => announce(endpoint)?,
+                        }
+                    }
+                }
+            }
+            Phase::Greeting(greeter) => {
+                let answer = endpoint
+                    .locked_then_post(|open| greeter.step(open, |state| &mut state.greeting, now));
+                match (answer, route.rail) {
+                    (Some(Ok(identity)), Some(rail)) => {
+                        client
+                            .routing
+                            .lock()
+                            .on_answer(rail, endpoint.local(), identity)?;
+                        announce(endpoint)?
+                    }
+                    (Some(Err(time)), _) => break time,
+                    _ => return Ok(None),
+                }
+            }
+            Phase::Up(liveness) => {
+                let mut surplus = SurplusRegions::default();
+                return Ok(endpoint
+                    .locked_then_post(|open| watchdog::check(open, liveness, &mut surplus, now))
+                    .flatten());
+            }
+        };
+    };
+    Ok(Some(
+        patience(&endpoint.connection, phase, now)?.map_or(next, |left| left.min(next)),
+    ))
+}
+
+/// Gives an attempt up if another rail would do better. Otherwise returns when one would.
+fn patience(connection: &Connection, phase: &Phase, now: Millis) -> Result<Option<Millis>, Reason> {
+    let outlook = connection.client.routing.lock().outlook(&connection.route);
+    match (outlook.state, phase.waiting()) {
+        _ if !outlook.has_alternative => Ok(None),
+        (None | Some(State::Down), _) => Err(Reason::GaveUp(Cause::RailDown)),
+        (_, None) => Ok(None),
+        (_, Some((since, unanswered))) => {
+            match (since + RAIL_PATIENCE * settings::CONNECT_TIMEOUT.millis()).saturating_sub(now) {
+                0 => Err(unanswered),
+                left => Ok(Some(left)),
             }
         }
-        Phase::Connecting {
-            step,
-            started,
-            timeout,
-        } => match (step, endpoint.cm_state()) {
-            (Step::ResolveAddress, CmState::AddressResolved) => {
-                let timeout = link.lock().path.route_timeout();
-                (resolve_route(&endpoint, timeout)?, timeout + CORE_DELAY)
-            }
-            (Step::ResolveRoute, CmState::RouteResolved) => connect(endpoint, now)?,
-            (Step::Connect(ours), CmState::Established(theirs)) => {
-                on_established(endpoint, ours, theirs)?;
-                *phase = Phase::Up(Liveness::new());
-                return Ok(None);
-            }
-            _ if now < started + timeout => return Ok(Some(started + timeout - now)),
-            _ => return Err(step.unanswered()),
-        },
-        Phase::Up(ref mut liveness) => {
-            let mut surplus = SurplusRegions::default();
-            return Ok(endpoint
-                .locked_then_post(|open| watchdog::check(open, liveness, &mut surplus, now))
-                .flatten());
-        }
-    };
-    // Starting the step may itself have taken long, and that is not the peer's time.
-    *phase = Phase::Connecting {
-        step,
-        started: os::now(),
-        timeout,
-    };
-    Ok(Some(timeout))
-}
-
-fn resolve_address(
-    endpoint: ArcBorrow<'_, Endpoint<Connection>>,
-    timeout: Millis,
-) -> Result<Step, Reason> {
-    let id = CmId::new(&endpoint.connection.client.xprt.net(), Arc::from(endpoint));
-    let id = id
-        .and_then(|id| Ok(Arc::new(id, GFP_TRY)?))
-        .map_err(Action::CreateId.failed())?;
-    endpoint.set_cm_id(id.clone());
-    id.set_service_type(settings::TOS.get());
-    id.resolve_address(endpoint.connection.peer, timeout)
-        .map_err(Reason::from_cm_error)?;
-    Ok(Step::ResolveAddress)
-}
-
-fn note_local_end(endpoint: &Endpoint<Connection>, id: &CmId) -> Result<(), Reason> {
-    let local = id.port().and_then(|port| {
-        Ok(LocalEnd {
-            port,
-            address: id.local_address()?,
-        })
-    });
-    endpoint.set_local(local.map_err(Reason::from_cm_error)?);
-    Ok(())
-}
-
-fn resolve_route(endpoint: &Endpoint<Connection>, timeout: Millis) -> Result<Step, Reason> {
-    let id = endpoint.cm_id()?;
-    note_local_end(endpoint, &id)?;
-    id.resolve_route(timeout).map_err(Reason::from_cm_error)?;
-    Ok(Step::ResolveRoute)
+    }
 }
 
 /// What one of the connection's regions can cover.
@@ -214,15 +208,16 @@ fn segment_limit(limits: &DeviceLimits) -> Result<SegmentLimit, Reason> {
     }
 }
 
-/// Makes the queue pair, posts its Receives, and sends the request. Returns how long that may take.
-fn connect(
+/// Makes the queue pair and posts its Receives. Returns our private data, and how long the request
+/// may take.
+fn open(
     endpoint: ArcBorrow<'_, Endpoint<Connection>>,
+    id: &Arc<CmId>,
     now: Millis,
-) -> Result<(Step, Millis), Reason> {
+) -> Result<(ConnectPrivate, Millis), Reason> {
     let client = &endpoint.connection.client;
     let timeout = client.link.lock().path.on_request(now);
     let probing = client.link.lock().path.probing();
-    let id = endpoint.cm_id()?;
     let device = id.device().map_err(Reason::from_cm_error)?;
     let segment = segment_limit(&device.limits)?;
     let ours = ConnectPrivate::new(
@@ -255,40 +250,35 @@ fn connect(
         probing,
         state.map_err(Action::AllocateCallTable.failed())?,
     )?;
-
-    let depths = ReadDepths {
-        initiator_depth: 0,
-        responder_resources: device.limits.responder_resources,
-    };
-    id.connect(&ours.encode(), depths)
-        .map_err(Reason::from_cm_error)?;
-
-    Ok((
-        Step::Connect(ours),
-        if id.is_iwarp() {
-            IWARP_TIMEOUT
-        } else {
-            timeout
-        },
-    ))
+    Ok((ours, timeout))
 }
 
 fn on_established(
     endpoint: ArcBorrow<'_, Endpoint<Connection>>,
     ours: ConnectPrivate,
     theirs: Option<ConnectPrivate>,
-) -> Result<(), Reason> {
-    let Connection { client, peer, .. } = &endpoint.connection;
-    // iWARP chooses the local port only now.
-    note_local_end(&endpoint, &*endpoint.cm_id()?)?;
-    let agreed @ ConnectPrivate { send, receive, .. } = ours.agree(theirs);
+) {
     endpoint.locked_then_post(|open| {
-        open.state.limits.agreed = agreed;
+        open.state.limits.agreed = ours.agree(theirs);
         open.state.limits.room_for_pad = theirs.is_none();
         open.state.is_unwatched = true;
         pools::fill_reserve(open);
         Ok(())
     });
+}
+
+/// Lets sunrpc use the connection.
+fn announce(endpoint: ArcBorrow<'_, Endpoint<Connection>>) -> Result<Phase, Reason> {
+    let Connection {
+        client,
+        route,
+        peer,
+        is_up,
+        ..
+    } = &endpoint.connection;
+    let agreed = endpoint.locked(|state| state.limits.agreed);
+    let (agreed @ ConnectPrivate { send, receive, .. }, local) =
+        agreed.zip(endpoint.local()).ok_or(Reason::Closed)?;
     trace::xprtrdma_inline_thresh(
         client.id,
         *peer,
@@ -297,11 +287,14 @@ fn on_established(
     trace::xprtrdma_connect(
         client.id,
         *peer,
-        &format_args!("connected{}", OnDevice(endpoint.local())),
+        &format_args!("connected{}", OnDevice(Some(local))),
     );
+    let has_moved = client.routing.lock().on_connected(*route, local);
+    client.statistics.moves.add(has_moved.into());
     client.statistics.traffic.connected(&agreed);
     client.statistics.traffic.credits.set(1);
     client.link.lock().on_connected();
+    is_up.store(true, Relaxed);
     client.xprt.connected();
-    Ok(())
+    Ok(Phase::Up(Liveness::new()))
 }

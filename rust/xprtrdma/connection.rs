@@ -4,11 +4,16 @@
 
 use super::{
     calls::Calls,
+    greeting::Greeting,
     resends::Resends,
+    route::Route,
     shared::ClientShared, //
 };
 use crate::{
-    endpoint::OpenEndpoint,
+    endpoint::{
+        OpenEndpoint,
+        Stall, //
+    },
     frwr::{
         Fence,
         RegionPool, //
@@ -24,7 +29,9 @@ use crate::{
         error::ProtoError,
         layout::SegmentLimit,
         private_data::ConnectPrivate,
-        usage::PeakUsage, //
+        rails::placement::Motive,
+        usage::PeakUsage,
+        Millis, //
     }, //
 };
 use core::net::SocketAddr;
@@ -52,19 +59,27 @@ pub(super) type Open<'a> = OpenEndpoint<'a, Connection>;
 /// What needs no lock.
 pub(super) struct Connection {
     pub(super) client: Arc<ClientShared>,
+    pub(super) route: Route,
+    /// The address that the route leads to.
     pub(super) peer: SocketAddr,
+    pub(super) created: Millis,
     /// Tells this connection from the client's others.
     pub(super) serial: u64,
+    /// Whether sunrpc has been told that it is connected.
+    pub(super) is_up: AtomicFlag,
     /// Whether there has been a reply, which is what proves that a connection works.
     pub(super) has_worked: AtomicFlag,
 }
 
 impl Connection {
-    pub(super) fn new(client: Arc<ClientShared>, peer: SocketAddr, serial: u64) -> Self {
+    pub(super) fn new(client: Arc<ClientShared>, route: Route, serial: u64) -> Self {
         Self {
             client,
-            peer,
+            route,
+            peer: route.peer(),
+            created: os::now(),
             serial,
+            is_up: AtomicFlag::new(false),
             has_worked: AtomicFlag::new(false),
         }
     }
@@ -74,6 +89,17 @@ impl Connection {
             log!(pr_warn, "call {xid:#010x} to {} failed: {why}", self.peer);
         }
     }
+}
+
+/// For [`super::moves`].
+#[derive(Default)]
+pub(super) struct Leaving {
+    /// Set while new calls are held back, so that the connection can move.
+    pub(super) motive: Option<Motive>,
+    pub(super) put_off_until: Millis,
+    /// Of the calls that the move waits for, and of the messages from the server.
+    pub(super) progress: Stall,
+    pub(super) silence: Stall,
 }
 
 /// What the endpoint's lock guards.
@@ -86,6 +112,10 @@ pub(super) struct ClientState {
     /// For [`super::staging`]. They never hold anything that this server has not seen.
     pub(super) spare_pages: SparePages,
     pub(super) resends: Resends,
+    pub(super) greeting: Greeting,
+    pub(super) leaving: Leaving,
+    /// What the latest call that could tell said of it; see [`Open::note_procedure`].
+    pub(super) is_getting_client_id: Option<bool>,
     pub(super) usage: PeakUsage,
     pub(super) limits: CallLimits,
     /// The credits that we ask for, and those that we may use.
@@ -117,8 +147,11 @@ impl ClientState {
                 false => Fence::LocalInv,
             },
             fences_transfers: device.quirks.fences_transfers,
-            spare_pages: SparePages::default(),
+            spare_pages: SparePages::new(device.node),
             resends: Resends::default(),
+            greeting: Greeting::Unsent,
+            leaving: Leaving::default(),
+            is_getting_client_id: None,
             usage: PeakUsage::default(),
             limits: CallLimits {
                 agreed: ConnectPrivate::DEFAULT,

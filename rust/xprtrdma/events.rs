@@ -12,6 +12,7 @@ use super::{
         Connection,
         Open, //
     },
+    rails::Stage,
     shared::Ending, //
 };
 use crate::{
@@ -76,13 +77,15 @@ impl EndpointOps for Connection {
             .link
             .lock()
             .path
-            .on_probe_verdict(self.peer, verdict);
+            .on_probe_verdict(self.route.server, verdict);
     }
 
     fn on_closed(endpoint: ArcBorrow<'_, Endpoint<Self>>, phase: Phase, reason: Reason) {
         let &Self {
             ref client,
+            route,
             peer,
+            created,
             ref has_worked,
             ..
         } = &endpoint.connection;
@@ -93,7 +96,9 @@ impl EndpointOps for Connection {
                 reason,
                 Reason::GaveUp(Cause::CallIgnored | Cause::ReplyChunkTooSmall)
             );
-        let outcome = match (endpoint.is_established(), was_answered) {
+        let stage = phase.stage();
+        let was_established = endpoint.is_established() && stage != Stage::Greeting;
+        let outcome = match (was_established, was_answered) {
             (true, true) => Outcome::Lost,
             (true, false) => Outcome::NoReply,
             (false, _) => Outcome::Failed,
@@ -108,15 +113,15 @@ impl EndpointOps for Connection {
             }
             _ => {}
         }
-        let was_up = matches!(phase, Phase::Up(_));
-        match was_up {
+        match stage == Stage::Up {
             true => trace::xprtrdma_disconnect(client.id, peer, &reason),
             false => trace::xprtrdma_connect(client.id, peer, &format_args!("failed: {reason}")),
         }
         client.on_endpoint_closed(Ending {
-            peer,
+            route,
             local: endpoint.local(),
-            was_up,
+            began: created,
+            stage,
             outcome,
             reason,
         });
@@ -130,6 +135,15 @@ impl EndpointOps for Connection {
     #[inline]
     fn trace_sends_completed(&self, count: usize) {
         trace::xprtrdma_wc_send(self.client.id, count);
+    }
+
+    fn waits_for_port(&self) -> bool {
+        !self
+            .client
+            .routing
+            .lock()
+            .outlook(&self.route)
+            .has_alternative
     }
 
     fn may_use_reserves(&self) -> bool {

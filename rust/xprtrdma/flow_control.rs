@@ -24,7 +24,12 @@ impl Open<'_> {
         self.qp.send().backlog() > self.state.requested + SLACK
     }
 
-    pub(super) fn has_credit(&mut self) -> bool {
+    /// Whether sunrpc may send a call.
+    fn has_credit(&mut self) -> bool {
+        self.state.leaving.motive.is_none() && self.has_room()
+    }
+
+    fn has_room(&mut self) -> bool {
         self.state.calls.len() < self.state.window.min(self.state.affordable)
             && !self.state.resends.is_draining()
             && !self.is_clogged()
@@ -101,8 +106,15 @@ impl Open<'_> {
         is_due && state.resends.asked_at != state.window
     }
 
+    /// Submits a NULL call if there is a credit, a Receive and the memory for it.
+    pub(super) fn try_send_null(&mut self) {
+        if self.has_room() && self.qp.posted_receives() > self.state.calls.len() {
+            let _ = self.send_null();
+        }
+    }
+
     /// Submits a NULL call. The caller has seen that there is a credit and a Receive for it.
-    pub(super) fn send_null(&mut self) -> Result {
+    fn send_null(&mut self) -> Result {
         let xid = os::random();
         let credits = self.state.requested as u32;
         let program = self.state.resends.null_program;

@@ -30,7 +30,7 @@ use core::{
     net::SocketAddr, //
 };
 
-/// A destination, with its back-off and its last error. Routing chooses the source.
+/// A mount's server, with the back-off and the last error of the attempts to reach it.
 ///
 /// It knows nothing of calls or of sunrpc.
 pub(super) struct Path {
@@ -138,15 +138,20 @@ impl Path {
     }
 
     /// Notes a connection's first reply, which is what proves that the path works.
-    pub(super) fn on_first_reply(&mut self, local: Option<LocalEnd>) {
+    pub(super) fn on_first_reply(&mut self, peer: SocketAddr, local: Option<LocalEnd>) {
         if let Some(downtime) = self.history.replied(os::now()) {
             log!(
                 pr_info,
-                "reconnected to {}{} after {downtime} ms",
-                self.destination,
+                "reconnected to {peer}{} after {downtime} ms",
                 OnDevice(local)
             );
         }
+    }
+
+    /// Notes a failure that another rail makes up for. The rail and the move have their own lines.
+    pub(super) fn on_failover(&mut self, reason: Reason) {
+        self.history.note_cause(reason);
+        self.reset_backoff();
     }
 
     /// Notes the end of an attempt or of a connection to `peer`, and says why it ended.

@@ -107,6 +107,7 @@ impl Open<'_> {
             return Err(Reason::GaveUp(Cause::CallRepeated));
         }
         if mem::take(&mut self.state.is_unwatched) {
+            self.state.resends.model_null_on(request);
             self.endpoint.wake();
         }
         let may_be_discarded = resends::may_be_discarded(request);
@@ -128,7 +129,11 @@ impl Open<'_> {
             }),
         };
         match submitted {
-            Ok(()) => Ok(Ok(())),
+            Ok(()) => {
+                request.mark_sent(&client.xprt);
+                self.note_procedure(request.procedure());
+                Ok(Ok(()))
+            }
             Err(SendError::Unsendable(why)) => {
                 client.statistics.failed_calls.add(1);
                 trace::xprtrdma_marshal_failed(client.id, xid, &why);
@@ -269,6 +274,10 @@ impl Open<'_> {
             self.on_remote_invalidation(reply.map(|reply| reply.xid), proof)?;
         }
         match (reply, message) {
+            (Some(reply), _) if self.state.greeting.take_answer(&reply) => {
+                self.endpoint.wake();
+                return Ok(());
+            }
             (Some(reply), _) => {
                 let xid = reply.xid;
                 let header_len = len - reply.body.inline().len();
@@ -381,7 +390,11 @@ impl Open<'_> {
         if !call.is_null && !connection.has_worked.load(Relaxed) {
             connection.has_worked.store(true, Relaxed);
             let local = self.endpoint.local();
-            client.link.lock().path.on_first_reply(local);
+            client
+                .link
+                .lock()
+                .path
+                .on_first_reply(connection.peer, local);
         }
         self.update_window(reply.credits);
         Ok(Some(location))
@@ -528,6 +541,7 @@ impl Open<'_> {
             .in_flight
             .set(in_flight);
         self.state.usage.note(in_flight);
+        self.leave_if_due()?;
         self.unblock_if_credit();
         Ok(receives.max(sends))
     }

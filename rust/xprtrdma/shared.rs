@@ -4,6 +4,9 @@
 
 use super::{
     path::Path,
+    rails::Stage,
+    route::Route,
+    routing::Routing,
     statistics::Statistics, //
 };
 use crate::{
@@ -31,8 +34,10 @@ use kernel::{
             AtomicFlag,
             Relaxed, //
         },
+        new_mutex,
         new_spinlock,
         Arc,
+        Mutex,
         SpinLock, //
     }, //
 };
@@ -85,10 +90,11 @@ impl Link {
 
 /// How an endpoint ended.
 pub(super) struct Ending {
-    pub(super) peer: SocketAddr,
+    pub(super) route: Route,
     pub(super) local: Option<LocalEnd>,
-    /// Whether sunrpc had been told that it was connected.
-    pub(super) was_up: bool,
+    pub(super) began: Millis,
+    /// If that is [`Stage::Up`], sunrpc had been told that it was connected.
+    pub(super) stage: Stage,
     pub(super) outcome: Outcome,
     pub(super) reason: Reason,
 }
@@ -97,6 +103,8 @@ pub(super) struct Ending {
 pub(super) struct ClientShared {
     #[pin]
     pub(super) link: SpinLock<Link>,
+    #[pin]
+    pub(super) routing: Mutex<Routing>,
     pub(super) xprt: Arc<Xprt>,
     /// The number that the status file and the tracepoints know the transport by.
     pub(super) id: u64,
@@ -120,8 +128,10 @@ impl ClientShared {
             endpoints: 0,
             resending_since: None,
         };
+        let routing = Routing::new(xprt.clone(), id)?;
         let shared = pin_init!(Self {
             link <- new_spinlock!(link),
+            routing <- new_mutex!(routing),
             xprt,
             id,
             slots,
@@ -147,24 +157,34 @@ impl ClientShared {
     pub(super) fn on_endpoint_closed(
         &self,
         Ending {
-            peer,
+            route,
             local,
-            was_up,
+            began,
+            stage,
             outcome,
             reason,
         }: Ending,
     ) {
         self.statistics.disconnected();
         self.xprt.trim_buffers();
+        let was_up = stage == Stage::Up;
+        let fails_over = self
+            .routing
+            .lock()
+            .on_closed(&route, local, began, stage, reason);
         // The lock keeps the next attempt from starting until sunrpc has heard of this one.
         let (mut link, now) = (self.link.lock(), os::now());
         link.has_endpoint = false;
-        if reason != Reason::Closed {
-            link.path.on_failure(now, peer, local, outcome, reason);
+        if fails_over {
+            link.path.on_failover(reason);
+        } else if reason != Reason::Closed {
+            link.path
+                .on_failure(now, route.peer(), local, outcome, reason);
         }
         match (was_up, reason) {
             (_, Reason::Closed) | (true, Reason::Disconnected) => {}
             (true, _) => link.outage.fell_silent(now),
+            (false, _) if fails_over => link.outage.forget_failure(),
             (false, _) => link.outage.failed(now, reason, reason.is_no_listener()),
         }
         match reason {
@@ -178,7 +198,7 @@ impl ClientShared {
         // would make sunrpc sleep for seconds, on top of our back-off, except to ask rpcbind again.
         match was_up {
             true => self.xprt.disconnected(),
-            false if reason.is_no_listener() && self.xprt.uses_rpcbind() => {
+            false if !fails_over && reason.is_no_listener() && self.xprt.uses_rpcbind() => {
                 self.xprt.connect_failed(ECONNREFUSED)
             }
             false => self.xprt.connect_failed(ENOTCONN),

@@ -35,7 +35,7 @@ pub(super) struct Staging {
 
 fn take(spare: &mut SparePages, len: usize) -> Result<Node<Pages>> {
     let mut pages = spare.take()?;
-    pages.grow(len)?;
+    pages.grow(len, spare.node())?;
     Ok(pages)
 }
 

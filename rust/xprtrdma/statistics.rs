@@ -35,6 +35,8 @@ pub(super) struct Statistics {
     registrations: Stat,
     pub(super) local_invalidates: Stat,
     pub(super) remote_invalidates: Stat,
+    /// From one rail to another.
+    pub(super) moves: Stat,
 }
 
 impl Statistics {
@@ -101,6 +103,7 @@ impl Statistics {
             ("registrations", &self.registrations),
             ("local_invalidates", &self.local_invalidates),
             ("remote_invalidates", &self.remote_invalidates),
+            ("moves", &self.moves),
         ];
         write_stats(output, &fields);
     }

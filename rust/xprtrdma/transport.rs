@@ -57,6 +57,7 @@ use core::net::SocketAddr;
 use kernel::{
     prelude::*,
     sync::{
+        atomic::Relaxed,
         new_spinlock,
         Arc,
         ArcBorrow,
@@ -129,11 +130,18 @@ impl Transport for Client {
         }
         link.path.schedule_attempt();
         link.endpoints += 1;
-        let connection = Connection::new(self.shared.clone(), task.peer, link.endpoints);
+        let serial = link.endpoints;
         drop(link);
 
-        trace::xprtrdma_op_connect(self.shared.id, task.peer, &"asked for by sunrpc");
         let _scope = Scope::no_io();
+        let route = self
+            .shared
+            .routing
+            .lock()
+            .choose(&task)
+            .map_err(|_| ENOBUFS)?;
+        trace::xprtrdma_op_connect(self.shared.id, route.peer(), &"asked for by sunrpc");
+        let connection = Connection::new(self.shared.clone(), route, serial);
         let endpoint = Endpoint::new(self.registry.clone(), connection, Phase::BackingOff)
             .map_err(|_| ENOBUFS)?;
         self.shared.link.lock().has_endpoint = true;
@@ -172,6 +180,7 @@ impl Transport for Client {
     fn destroy(&self) {
         self.registry.remove(self);
         self.close();
+        self.shared.routing.lock().leave();
     }
 
     fn buffers_grew(&self, bytes: usize) {
@@ -212,6 +221,7 @@ impl Member for Client {
         if event.may_add_path() {
             self.shared.link.lock().on_network_change();
         }
+        self.shared.routing.lock().on_device_event(device, event);
         // One that has ended may yet learn a better reason than a flush.
         let latest = self.endpoint.lock().clone();
         if let Some(endpoint) = latest.as_ref().map(Arc::as_arc_borrow) {
@@ -222,35 +232,49 @@ impl Member for Client {
         }
     }
 
+    fn wake(&self) {
+        let mut routing = self.shared.routing.lock();
+        // Without memory for that, it joins its rails when it next connects.
+        let _ = routing.refresh();
+        if let Some(endpoint) = self.endpoint().filter(|_| routing.has_rails()) {
+            endpoint.as_arc_borrow().wake();
+        }
+    }
+
     fn netns(&self) -> u32 {
         self.shared.xprt.net().inode()
     }
 
     fn write_status(&self, output: &Output<'_>) {
         let link = self.shared.link.lock();
-        let peer = link.path.destination();
+        let server = link.path.destination();
         let last_error = link.path.last_error();
         drop(link);
         let endpoint = self.endpoint();
         let local = endpoint.as_ref().and_then(|endpoint| endpoint.local());
-        let is_established = endpoint.map(|endpoint| endpoint.is_established());
+        let route = endpoint.as_ref().map(|endpoint| endpoint.connection.route);
+        let is_up = endpoint.map(|endpoint| endpoint.connection.is_up.load(Relaxed));
         let identity = Identity {
             id: self.shared.id,
             netns: self.netns(),
             role: "client",
-            state: match is_established {
+            state: match is_up {
                 Some(true) => "connected",
                 Some(false) => "connecting",
                 None => "disconnected",
             },
             local: local.map(|local| local.address),
-            peer: Some(peer),
+            peer: Some(route.map_or(server, |route| route.peer())),
             port: local.map(|local| local.port),
         };
         identity.write(output);
         self.shared
             .statistics
-            .write_status(output, is_established == Some(true));
+            .write_status(output, is_up == Some(true));
+        match route.and_then(|route| route.rail) {
+            Some(rail) => write!(output, " server={server} rail=\"{rail}\""),
+            None => write!(output, " server={server} rail=-"),
+        }
         write_last_error(output, last_error);
     }
 }

@@ -65,7 +65,8 @@ pub(super) fn check(
         (false, 0) => Some(TICK),
         (false, _) => Some(interval.min(TICK)),
     };
-    Ok([tick, resend].into_iter().flatten().min())
+    let rail = open.review_rail(now)?;
+    Ok([tick, resend, rail].into_iter().flatten().min())
 }
 
 fn check_resends(open: &mut Open<'_>, now: Millis) -> Result<Option<Millis>, Reason> {
@@ -77,10 +78,8 @@ fn check_resends(open: &mut Open<'_>, now: Millis) -> Result<Option<Millis>, Rea
     {
         Verdict::Wait(time) => Ok(time),
         Verdict::SendNull => {
-            if open.has_credit() && open.qp.posted_receives() > open.state.calls.len() {
-                // If memory is short, the next look tries again.
-                let _ = open.send_null();
-            }
+            // If it cannot be sent, the next look tries again.
+            open.try_send_null();
             Ok(Some(resends::TICK))
         }
         Verdict::Reconnect => Err(Reason::GaveUp(Cause::CallIgnored)),

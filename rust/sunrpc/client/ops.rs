@@ -5,6 +5,7 @@
 use super::{
     ConnectingTask,
     CreateArgs,
+    MountKey,
     Transport, //
 };
 use crate::{
@@ -37,7 +38,11 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     str::CString,
-    sync::Arc, //
+    sync::{
+        atomic::Relaxed,
+        rcu,
+        Arc, //
+    }, //
 };
 
 /// The trampolines. Each requires that sunrpc calls it, for a transport that `setup` made.
@@ -181,6 +186,28 @@ impl<T: Transport> Ops<T> {
         }
     }
 
+    /// Looks at the main transport of an RPC client: its key, and whether it has a backchannel.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds a count of `client`, unless that is null.
+    unsafe fn mount_of(client: *mut bindings::rpc_clnt) -> (MountKey, bool) {
+        if client.is_null() {
+            return (MountKey::default(), false);
+        }
+        let _rcu = rcu::read_lock();
+        // SAFETY: A client holds a count of its main transport until a grace period after it has
+        // been given another. One of our class is from `setup`.
+        unsafe {
+            let main = bindings::rpcrdma_main_xprt(client);
+            let is_ours = ptr::eq((*main).xprt_class, T::class().raw.get());
+            (
+                MountKey(main.addr()),
+                is_ours && Self::handle(main).has_backchannel(),
+            )
+        }
+    }
+
     /// # Safety
     ///
     /// The task is running us, and holds the send lock of `xprt`.
@@ -195,6 +222,7 @@ impl<T: Transport> Ops<T> {
                 true => Self::TIMEOUT,
                 false => *(*(*task).tk_client).cl_timeout,
             };
+            let (mount, has_sessions) = Self::mount_of((*task).tk_client);
             Ok(ConnectingTask {
                 peer: read_address(&raw const (*xprt).addr).map_err(|_| EHOSTUNREACH)?,
                 started: os::ktime_to_millis((*task).tk_start),
@@ -202,6 +230,8 @@ impl<T: Transport> Ops<T> {
                     .saturating_mul(u64::from(timeout.to_retries) + 1),
                 wants_cause: has(bindings::RPC_TASK_SOFTCONN),
                 needs_route: has(bindings::RPC_TASK_NETUNREACH_FATAL),
+                mount,
+                has_sessions,
             })
         }
     }
@@ -264,6 +294,7 @@ impl<T: Transport> Ops<T> {
             if (*request).rq_reply_bytes_recvd == 0 || Buffers::users(request).is_in_use() {
                 Self::transport(xprt).abandon(u32::from_be((*request).rq_xid));
             }
+            Self::handle(xprt).set_unanswered(request, false);
             Buffers::detach(&Self::handle(xprt).spare_buffers, request);
         }
     }
@@ -356,8 +387,12 @@ impl<T: Transport> Ops<T> {
         unsafe { bindings::rpcrdma_atomic_add(-1, &raw mut (*xprt).swapper) };
     }
 
-    /// Nothing is set aside for callbacks, but the NFS client wants this to exist.
-    unsafe extern "C" fn bc_setup(_: *mut bindings::rpc_xprt, _: c_uint) -> c_int {
+    /// Nothing is set aside for callbacks.
+    unsafe extern "C" fn bc_setup(xprt: *mut bindings::rpc_xprt, _: c_uint) -> c_int {
+        // SAFETY: sunrpc calls this only for a transport of ours that it has not destroyed.
+        unsafe { Self::handle(xprt) }
+            .has_backchannel
+            .store(true, Relaxed);
         0
     }
 

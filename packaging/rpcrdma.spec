@@ -96,6 +96,8 @@ set -- %{kernel_release}
 %license COPYING
 %{_prefix}/sbin/rpcrdmactl
 %{_mandir}/man8/rpcrdmactl.8*
+%{_prefix}/lib/systemd/system/rpcrdma-rails.service
+%{_prefix}/lib/systemd/system/remote-fs.target.wants/rpcrdma-rails.service
 
 %changelog
 * Thu Dec 31 2026 The rpcrdma developers <rpcrdma@example.org> - 0.1.0-1

@@ -9,13 +9,17 @@ CARGO ?= cargo
 TOOL_BUILT := build/tool/release/rpcrdmactl
 TOOL_PROGRAM = $(DESTDIR)$(PREFIX)/sbin/rpcrdmactl
 TOOL_MANUAL = $(DESTDIR)$(PREFIX)/share/man/man8/rpcrdmactl.8
+UNITS = $(DESTDIR)$(PREFIX)/lib/systemd/system
+TOOL_UNIT = $(UNITS)/rpcrdma-rails.service
+TOOL_WANTED = $(UNITS)/remote-fs.target.wants/rpcrdma-rails.service
 
 .PHONY: tool install install-module install-tool uninstall deb rpm graft ungraft
 
 tool: $(TOOL_BUILT) ## Build rpcrdmactl
 
 # A file rule, so that `sudo make install` needs no cargo once its user has built this.
-$(TOOL_BUILT): $(shell find tools/rpcrdmactl -name target -prune -o -type f -print 2>/dev/null)
+$(TOOL_BUILT): rust/proto/rails/line.rs \
+		$(shell find tools/rpcrdmactl -name target -prune -o -type f -print 2>/dev/null)
 	@command -v $(CARGO) >/dev/null || { \
 		echo 'rpcrdmactl needs cargo, libibverbs-dev and librdmacm-dev. Install them, or' \
 			'run make install-module.' >&2; \
@@ -33,9 +37,12 @@ install-module: module ## Install the module alone
 install-tool: tool ## Install rpcrdmactl alone
 	install -D -m 755 $(TOOL_BUILT) '$(TOOL_PROGRAM)'
 	install -D -m 644 tools/rpcrdmactl/rpcrdmactl.8 '$(TOOL_MANUAL)'
+	install -D -m 644 packaging/rpcrdma-rails.service '$(TOOL_UNIT)'
+	install -d "$$(dirname '$(TOOL_WANTED)')"
+	ln -sf ../rpcrdma-rails.service '$(TOOL_WANTED)'
 
 uninstall: ## Remove both, which brings the kernel's C module back
-	rm -f '$(TOOL_PROGRAM)' '$(TOOL_MANUAL)'
+	rm -f '$(TOOL_PROGRAM)' '$(TOOL_MANUAL)' '$(TOOL_UNIT)' '$(TOOL_WANTED)'
 	@scripts/install-module remove '$(KDIR)' '$(INSTALL_MOD_PATH)'
 
 NAMES_KERNEL = $(filter-out file,$(origin KDIR))

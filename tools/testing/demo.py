@@ -10,6 +10,7 @@ from pathlib import Path
 
 from harness import FLAVOURS, PORT, Guest, GuestError, Kernel, Mount, Pair
 from harness.fault import Faults
+from outages.rails import RAILS, add_second_wire, spread, wait_for_spread
 
 STATUS = "/proc/fs/rpcrdma/connections"
 MOUNT = "/mnt/nfs"
@@ -21,7 +22,7 @@ def say(text: str) -> None:
 
 def show(guest: Guest, command: str) -> None:
     """Runs a command as if typed."""
-    print(f"guest# {command}", flush=True)
+    print(f"{guest.name}# {command}", flush=True)
     output = guest.run(command, 180).stdout
     for line in output.splitlines():
         print(textwrap.fill(line, 100, subsequent_indent="    "), flush=True)
@@ -30,6 +31,10 @@ def show(guest: Guest, command: str) -> None:
 def compare(guest: Guest, command: str) -> None:
     show(guest, command)
     print("(identical)", flush=True)
+
+
+def show_log(guest: Guest) -> None:
+    print("".join(f"{line}\n" for line in guest.log().splitlines() if "rpcrdma: " in line), end="")
 
 
 def set_up(guest: Guest) -> None:
@@ -86,8 +91,35 @@ def break_adapter(guest: Guest, faults: Faults) -> None:
         raise GuestError(f"the copy did not wait for the adapter: {copy}")
     faults.revive("rxe0")
     copy.wait(180)
-    print("".join(f"{line}\n" for line in guest.log().splitlines() if "rpcrdma: " in line), end="")
+    show_log(guest)
     compare(guest, "cmp /root/original /export/survivor")
+
+
+def pull_cable(pair: Pair) -> None:
+    say("Two guests with two cables between them, and a mount that uses both")
+    pair.boot()
+    client = pair.configure().client
+    kept, pulled = add_second_wire(pair)
+    show(client, f"echo {kept.server} {pulled.server} >{RAILS}")
+    client.run(f"mkdir -p {MOUNT}; head -c 16M /dev/urandom >/root/original")
+    show(client, f"mount -t nfs -o rdma,port={PORT},nconnect=2 {kept.server}:/ {MOUNT}")
+    command = f"dd if=/root/original of={MOUNT}/copy oflag=direct bs=16k status=none"
+    print(f"client# {command} &", flush=True)
+    copy = client.start(command)
+    wait_for_spread(client, {kept.server: 1, pulled.server: 1})
+
+    say("Pulling the second cable in the middle of the copy")
+    for guest in pair.guests:
+        guest.monitor(f"set_link nic{pulled.number} off")
+    if not copy.running:
+        raise GuestError(f"the copy was over too soon: {copy}")
+    copy.wait(180)
+    if spread(client) != {kept.server: 2}:
+        raise GuestError(f"the connections did not move: {client.connections()}")
+    show_log(client)
+    show(client, "cat /proc/fs/rpcrdma/rail_states")
+    compare(client, f"dd if={MOUNT}/copy iflag=direct bs=1M status=none | cmp - /root/original")
+    pair.check_consoles()
 
 
 def open_shell(guest: Guest, terminal: Path) -> None:
@@ -113,7 +145,8 @@ def main() -> None:
     parser.add_argument("--shell", action="store_true")
     args = parser.parse_args()
 
-    guest = Pair(Kernel(args.kernel), single=True).client
+    kernel = Kernel(args.kernel)
+    guest, pair = Pair(kernel, single=True).client, Pair(kernel)
     terminal = guest.kernel.scratch / "terminal"
     guest.qemu_args += ["-chardev", f"socket,id=terminal,path={terminal},server=on,wait=off"]
     guest.qemu_args += ["-device", "virtconsole,chardev=terminal"]
@@ -128,10 +161,14 @@ def main() -> None:
             move_files(guest)
             break_adapter(guest, faults)
             guest.check_console()
-            say("Done. `make shell` opens a shell in such a guest.")
+            guest.power_off()
+            pull_cable(pair)
+            say("Done. `make shell` opens a shell in a guest like the first.")
     except GuestError as error:
-        sys.exit(f"{guest.console.text()[-5000:]}\ndemo: {error}")
+        console = pair.client.console.text() or guest.console.text()
+        sys.exit(f"{console[-5000:]}\ndemo: {error}")
     finally:
+        pair.power_off()
         guest.power_off()
 
 

@@ -29,7 +29,7 @@ FUZZ_FLAGS := -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=3 \
 	-Cllvm-args=-sanitizer-coverage-pc-table -Cllvm-args=-sanitizer-coverage-trace-compares
 
 .PHONY: demo shell check test test-all test-debug test-suites lint soak fuzz fuzz-live mutants
-.PHONY: bench bench-recovery rust-analyzer rustdoc gdb
+.PHONY: bench bench-recovery bench-failover rust-analyzer rustdoc gdb
 .PHONY: lab-kernel lab-module fault-module strict-drivers lab-crates suite-programs
 .PHONY: stable-modules arm64-modules lint-sources clippy-stock clippy-stable ganesha
 .PHONY: pytest-check pytest-test pytest-all
@@ -109,6 +109,9 @@ endif
 
 bench-recovery: lab-module fault-module ## Time each outage beside the C module; try ARGS=--help
 	@$(OFFLINE) python3 -m outages.bench $(ARGS)
+
+bench-failover: lab-module fault-module ## Time each loss of a rail, and its return; try ARGS=--help
+	@$(OFFLINE) python3 -m outages.failover $(ARGS)
 
 rust-analyzer: ## Write rust-project.json, for editors
 rustdoc: ## Build the module's documentation, in build/rustdoc

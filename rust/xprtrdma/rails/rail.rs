@@ -13,6 +13,7 @@ use crate::{
             OnDevice,
             OrDash, //
         },
+        Cause,
         Endpoint,
         LocalEnd,
         Reason, //
@@ -163,7 +164,19 @@ impl RailState {
             " connections={connections} failures={}",
             self.failures
         );
-        write!(output, " held_ms={}", self.health.hold(now));
+        let mismatch = match self
+            .last_error
+            .filter(|_| self.health.state() == State::Down)
+        {
+            Some(Reason::GaveUp(Cause::OtherServer)) => "other-server",
+            Some(Reason::GaveUp(Cause::ServerUnproven)) => "unproven",
+            _ => "-",
+        };
+        write!(
+            output,
+            " held_ms={} mismatch={mismatch}",
+            self.health.hold(now)
+        );
         write_last_error(output, self.last_error);
         writeln!(output);
     }

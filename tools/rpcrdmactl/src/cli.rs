@@ -23,7 +23,23 @@ pub enum Action {
         count: Option<u64>,
     },
     Doctor(Request),
+    Rails(RailsRequest),
     Selftest(Trial),
+}
+
+pub struct RailsRequest {
+    pub action: RailsAction,
+    pub file: PathBuf,
+}
+
+pub enum RailsAction {
+    Show,
+    Check,
+    Apply,
+    Set { text: String, temporary: bool },
+    Remove { server: String, temporary: bool },
+    Drain { what: String, timeout: Duration },
+    Resume { what: String },
 }
 
 /// What `doctor` is to examine.
@@ -64,8 +80,83 @@ fn server(text: &str) -> Result<String, &'static str> {
     Ok(host.into())
 }
 
+fn flag(name: &'static str) -> Arg {
+    Arg::new(name).long(name).action(ArgAction::SetTrue)
+}
+
+fn rails_command() -> Command {
+    let temporary = || flag("temporary").help("Leave the file as it is");
+    let what = || {
+        let arg = Arg::new("WHAT").required(true);
+        arg.help("An address at either end, an RDMA device or an interface")
+    };
+    let file = Arg::new("file")
+        .short('f')
+        .long("file")
+        .value_name("PATH")
+        .global(true);
+    let file = file
+        .value_parser(value_parser!(PathBuf))
+        .default_value("/etc/rpcrdma/rails");
+    let words = Arg::new("ADDRESS").required(true).num_args(1..);
+    Command::new("rails")
+        .about("Show and change the ways to servers that have several addresses")
+        .arg(file.help("The file that keeps them"))
+        .subcommands([
+            Command::new("set")
+                .about("Give a server its rails, now and in the file")
+                .arg(words.help("A line of the file, with the mount's address first"))
+                .arg(temporary()),
+            Command::new("remove")
+                .about("Take a server's rails away, now and from the file")
+                .arg(
+                    Arg::new("SERVER")
+                        .required(true)
+                        .help("The first word of its line"),
+                )
+                .arg(temporary()),
+            Command::new("apply").about("Make the module's lines those of the file"),
+            Command::new("check").about("Print what the file stands for, and change nothing"),
+            Command::new("drain")
+                .about("Move the connections off some rails, and wait for that")
+                .arg(what())
+                .arg(seconds("timeout", 't', 0.0, "30").help("How long to wait")),
+            Command::new("resume")
+                .about("Use drained rails again")
+                .arg(what()),
+        ])
+}
+
+fn rails_request(args: &ArgMatches) -> RailsRequest {
+    let word = |args: &ArgMatches, name| args.get_one(name).cloned().expect("it is required");
+    let action = match args.subcommand() {
+        None => RailsAction::Show,
+        Some(("set", args)) => RailsAction::Set {
+            text: Vec::<String>::from_iter(args.get_many("ADDRESS").into_iter().flatten().cloned())
+                .join(" "),
+            temporary: args.get_flag("temporary"),
+        },
+        Some(("remove", args)) => RailsAction::Remove {
+            server: word(args, "SERVER"),
+            temporary: args.get_flag("temporary"),
+        },
+        Some(("drain", args)) => RailsAction::Drain {
+            what: word(args, "WHAT"),
+            timeout: *args.get_one("timeout").expect("it has a default"),
+        },
+        Some(("resume", args)) => RailsAction::Resume {
+            what: word(args, "WHAT"),
+        },
+        Some(("apply", _)) => RailsAction::Apply,
+        Some(_) => RailsAction::Check,
+    };
+    RailsRequest {
+        action,
+        file: args.get_one("file").cloned().expect("it has a default"),
+    }
+}
+
 fn command() -> Command {
-    let flag = |name| Arg::new(name).long(name).action(ArgAction::SetTrue);
     let status = Command::new("status")
         .about("Show the module, its connections and its listeners")
         .arg(flag("verbose").short('v').help("Show every field"));
@@ -110,7 +201,7 @@ fn command() -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .arg(flag("json").global(true).help("Print JSON"))
-        .subcommands([status, top, doctor, selftest])
+        .subcommands([status, top, doctor, rails_command(), selftest])
 }
 
 /// The action, and whether JSON is wanted. Exits for `--help` and for a mistake.
@@ -125,6 +216,7 @@ pub fn parse() -> (Action, bool) {
             interval: time(args, "interval"),
             count: args.get_one("count").copied(),
         },
+        ("rails", args) => Action::Rails(rails_request(args)),
         ("selftest", args) => Action::Selftest(Trial {
             folder: args.get_one("DIR").cloned().expect("it is required"),
             break_connection: args.get_flag("break-connection"),

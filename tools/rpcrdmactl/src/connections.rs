@@ -2,12 +2,9 @@
 
 //! Reads the module's status file, whose format is in docs/monitoring.md.
 
-use crate::{cli::Exit, module::Module};
-use serde_json::{json, Map, Value};
-use std::{
-    fs,
-    io::{self, Write},
-};
+use crate::{module::Module, refusal::Refusal};
+use serde_json::{Map, Value};
+use std::fs;
 
 const PATH: &str = "/proc/fs/rpcrdma/connections";
 /// These stay strings even if they look like numbers.
@@ -65,6 +62,11 @@ impl Row {
         }
     }
 
+    /// Its last error as a remark, if it has one.
+    pub fn last_error(&self) -> Option<String> {
+        Some(format!("last error: {}", self.get("last_error").as_str()?))
+    }
+
     pub fn is_listener(&self) -> bool {
         self.get("role") == "listener"
     }
@@ -78,72 +80,16 @@ pub fn parse(text: &str) -> Vec<Row> {
     rows
 }
 
-/// Why there is no table.
-#[derive(Debug)]
-pub struct Unavailable {
-    cause: &'static str,
-    message: String,
-    exit: Exit,
-}
-
-impl Unavailable {
-    fn new(module: &Module, error: &io::Error) -> Self {
-        let (cause, exit, message) = match module {
-            Module::Absent => (
-                "no-module",
-                Exit::Problem,
-                "the module is not loaded; load it with `modprobe rpcrdma`".into(),
-            ),
-            Module::C { .. } => (
-                "c-module",
-                Exit::Problem,
-                "the C module is loaded, and only the Rust one lists its connections".into(),
-            ),
-            _ if error.kind() == io::ErrorKind::PermissionDenied => (
-                "not-permitted",
-                Exit::Unknown,
-                format!("only root may read {PATH}"),
-            ),
-            _ => (
-                "unreadable",
-                Exit::Unknown,
-                format!("cannot read {PATH}: {error}"),
-            ),
-        };
-        Self {
-            cause,
-            message,
-            exit,
-        }
-    }
-
-    pub fn report(
-        &self,
-        out: &mut impl Write,
-        json: bool,
-        module: &Module,
-    ) -> (Exit, io::Result<()>) {
-        let error = json!({ "cause": self.cause, "message": self.message });
-        let written = match json {
-            true => writeln!(
-                out,
-                "{}",
-                json!({ "module": module.to_json(), "error": error })
-            ),
-            false => writeln!(io::stderr(), "rpcrdmactl: {}", self.message),
-        };
-        (self.exit, written)
-    }
-}
-
-pub fn read(module: &Module) -> Result<Vec<Row>, Unavailable> {
-    let bytes = fs::read(PATH).map_err(|error| Unavailable::new(module, &error))?;
+pub fn read(module: &Module) -> Result<Vec<Row>, Refusal> {
+    let bytes =
+        fs::read(PATH).map_err(|error| Refusal::of_module_file(module, "read", PATH, &error))?;
     Ok(parse(&String::from_utf8_lossy(&bytes)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use serde_json::json;
 
     #[test]
     fn values_get_their_types_and_unknown_keys_are_kept() {
@@ -160,36 +106,5 @@ mod tests {
         assert_eq!(rows[0].text("role"), "server");
         assert_eq!(rows[0].number("sends"), None);
         assert_eq!(rows[0].text("last_error"), "cut é");
-    }
-
-    #[test]
-    fn a_missing_table_is_explained() {
-        let rust = Module::Rust {
-            version: "1-rust".into(),
-        };
-        for (module, kind, cause, exit) in [
-            (
-                &Module::Absent,
-                io::ErrorKind::NotFound,
-                "no-module",
-                Exit::Problem,
-            ),
-            (
-                &Module::C { version: None },
-                io::ErrorKind::NotFound,
-                "c-module",
-                Exit::Problem,
-            ),
-            (
-                &rust,
-                io::ErrorKind::PermissionDenied,
-                "not-permitted",
-                Exit::Unknown,
-            ),
-            (&rust, io::ErrorKind::NotFound, "unreadable", Exit::Unknown),
-        ] {
-            let found = Unavailable::new(module, &kind.into());
-            assert_eq!((found.cause, found.exit), (cause, exit));
-        }
     }
 }

@@ -2,7 +2,8 @@
 
 //! `rpcrdmactl doctor`.
 //!
-//! `host` and `probe` gather facts. `local` and `remote` judge them, and do no I/O.
+//! `host` and `probe` gather facts. `local` and `remote` judge them, and do no I/O. `rails`
+//! has them do that for each way to a server.
 
 mod evidence;
 mod finding;
@@ -11,6 +12,7 @@ mod installed;
 mod local;
 mod null;
 mod probe;
+mod rails;
 mod remote;
 #[cfg(test)]
 mod tests;
@@ -18,7 +20,7 @@ mod tests;
 use crate::{
     cli::{Exit, Request},
     module::Module,
-    table,
+    network, table,
 };
 use finding::{Findings, Problem};
 use std::{
@@ -37,22 +39,14 @@ fn examine(found: &mut Findings, module: &Module, request: &Request) -> Result<(
     loaded?;
     let ports = host::ports();
     local::ports(found, &ports)?;
+    rails::subnets(found, &network::adapters());
     let Some(name) = &request.server else {
         return local::listeners(found, &host::nfsd(module), request.port);
     };
     let port = request.port.unwrap_or(STANDARD_PORT);
     let server = remote::address(found, name, probe::look_up(name, port, clock))?;
-    let source = remote::route(server, host::source(server), &ports)?;
-    let evidence = probe::gather(server, source.address, &ports, clock);
-    remote::judge(
-        found,
-        &remote::Path {
-            server,
-            source,
-            ports: &ports,
-        },
-        &evidence,
-    )
+    rails::examine(found, server, &ports, clock)
+        .unwrap_or_else(|| rails::try_path(found, server, None, &ports, clock))
 }
 
 pub fn run(out: &mut impl Write, json: bool, request: &Request) -> (Exit, io::Result<()>) {

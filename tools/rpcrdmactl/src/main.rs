@@ -10,7 +10,13 @@ mod connections;
 mod doctor;
 #[forbid(unsafe_code)]
 mod module;
+#[forbid(unsafe_code)]
+mod network;
+#[forbid(unsafe_code)]
+mod rails;
 mod rdma;
+#[forbid(unsafe_code)]
+mod refusal;
 #[forbid(unsafe_code)]
 mod selftest;
 #[forbid(unsafe_code)]
@@ -33,6 +39,7 @@ fn main() -> ExitCode {
         Action::Status { verbose } => status::run(out, json, verbose),
         Action::Top { interval, count } => top::run(out, json, interval, count),
         Action::Doctor(request) => doctor::run(out, json, &request),
+        Action::Rails(request) => rails::run(out, json, &request),
         Action::Selftest(trial) => selftest::run(out, json, trial),
     };
     ExitCode::from(match written.and_then(|()| out.flush()) {

@@ -6,6 +6,7 @@ use crate::{
     cli::Exit,
     connections::{self, Row},
     module::Module,
+    rails,
     table::{self, Column, Column::Left, Column::Right},
 };
 use serde_json::json;
@@ -44,33 +45,22 @@ const LISTENERS: [Column<Row>; 5] = [
     Right("REFUSED", |row| row.text("refused")),
 ];
 
-/// What has gone wrong on a connection or a listener, if anything has.
-fn trouble(row: &Row) -> Option<String> {
-    let mut parts = Vec::new();
+/// A connection's rail, and what has gone wrong on it or on a listener.
+fn remarks(row: &Row) -> Vec<String> {
+    let rail = row.get("rail").as_str();
+    let mut parts =
+        Vec::from_iter(rail.map(|rail| format!("rail {rail} of {}", row.text("server"))));
     for (key, name) in [
         ("reconnects", "reconnects"),
+        ("moves", "moves"),
         ("bad_messages", "bad messages"),
     ] {
         if let Some(count @ 1..) = row.number(key) {
             parts.push(format!("{name}: {count}"));
         }
     }
-    parts.extend(
-        row.get("last_error")
-            .as_str()
-            .map(|error| format!("last error: {error}")),
-    );
-    (!parts.is_empty()).then(|| parts.join("; "))
-}
-
-fn section(columns: &[Column<Row>], rows: &[Row], width: usize) -> String {
-    let lines = table::lines(columns, rows, width);
-    let mut text = format!("\n{}\n", lines[0]);
-    for (line, row) in lines[1..].iter().zip(rows) {
-        text += &format!("{line}\n");
-        text.extend(trouble(row).map(|words| table::wrap("  ", &words, width) + "\n"));
-    }
-    text
+    parts.extend(row.last_error());
+    parts
 }
 
 fn render(rows: Vec<Row>, verbose: bool, width: usize) -> String {
@@ -97,31 +87,32 @@ fn render(rows: Vec<Row>, verbose: bool, width: usize) -> String {
     }
     let (listeners, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(Row::is_listener);
     for (columns, rows) in [(&CONNECTIONS[..], others), (&LISTENERS, listeners)] {
-        if !rows.is_empty() {
-            text += &section(columns, &rows, width);
-        }
+        text += &table::section(columns, &rows, remarks, width);
     }
     text
 }
 
 pub fn run(out: &mut impl Write, json: bool, verbose: bool) -> (Exit, io::Result<()>) {
     let module = Module::loaded();
+    let (states, width) = (rails::live::states().unwrap_or_default(), table::screen().0);
     let written = match connections::read(&module) {
         Ok(rows) if json => {
             let (listeners, others): (Vec<_>, Vec<_>) =
                 rows.iter().partition(|row| row.is_listener());
             let [listeners, others] =
                 [listeners, others].map(|rows| Vec::from_iter(rows.into_iter().map(|row| &row.0)));
+            let rails = Vec::from_iter(states.iter().map(|row| &row.0));
             writeln!(
                 out,
                 "{}",
-                json!({ "module": module.to_json(), "connections": others, "listeners": listeners })
+                json!({ "module": module.to_json(), "connections": others, "listeners": listeners, "rails": rails })
             )
         }
         Ok(rows) => write!(
             out,
-            "{module}\n{}",
-            render(rows, verbose, table::screen().0)
+            "{module}\n{}{}",
+            render(rows, verbose, width),
+            rails::show::states(&states, width)
         ),
         Err(why) => {
             let heading = if json {

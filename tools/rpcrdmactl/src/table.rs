@@ -46,6 +46,27 @@ pub fn lines<T>(columns: &[Column<T>], items: &[T], width: usize) -> Vec<String>
     lines.iter().map(|line| line.trim_end().into()).collect()
 }
 
+/// An empty line and a table with each item's remarks under it, or nothing if there are no items.
+pub fn section<T>(
+    columns: &[Column<T>],
+    items: &[T],
+    remarks: fn(&T) -> Vec<String>,
+    width: usize,
+) -> String {
+    if items.is_empty() {
+        return String::new();
+    }
+    let lines = lines(columns, items, width);
+    let mut text = format!("\n{}\n", lines[0]);
+    for (line, remarks) in lines[1..].iter().zip(items.iter().map(remarks)) {
+        text += &format!("{line}\n");
+        if !remarks.is_empty() {
+            text += &(wrap("  ", &remarks.join("; "), width) + "\n");
+        }
+    }
+    text
+}
+
 pub fn bytes(amount: f64) -> String {
     ByteSize(amount.round() as u64)
         .display()

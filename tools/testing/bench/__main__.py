@@ -14,7 +14,7 @@ from pathlib import Path
 
 from harness import Kernel
 
-from . import cost, footprint, output, profile, real, speed
+from . import cost, footprint, output, profile, rails, real, speed
 from .jobs import JOBS, Row, Transport
 
 TRANSPORTS = ["c", "rust", "c-tuned", "tcp"]
@@ -28,6 +28,8 @@ PARTS = {
     "scaling": "4 KiB reads over many connections, and the memory of both ends",
     "spread": "With nconnect=8: queues on each completion vector, and Receives on each processor",
     "throughput": "Between two guests, by the clock",
+    "rails": f"With nconnect=4 over wires of {rails.RATE}/s each, by the clock",
+    "rails_cost": "The instructions of an operation, without rails and with",
     "profile": "Where the instructions of an operation go",
 }
 
@@ -74,6 +76,8 @@ def in_the_lab(args: argparse.Namespace) -> dict[str, object]:
         "scaling": lambda: footprint.scaling(kernel),
         "spread": lambda: speed.spread(kernel),
         "throughput": lambda: speed.throughput(kernel, args.jobs or speed.JOB_NAMES, transports),
+        "rails": lambda: rails.gain(kernel),
+        "rails_cost": lambda: rails.cost(kernel, jobs),
         "profile": lambda: profile.profile(kernel, jobs, transports),
     }
     report: dict[str, list[Row]] = {}

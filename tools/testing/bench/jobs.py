@@ -100,6 +100,11 @@ class Load:
         self._process = mounts[0].guest.start(job.command(mounts))
         self._process.expect("ready\n", 600)
         self._calls_before = self._calls()
+        self._connects_before = self._connects()
+
+    def _connects(self) -> list[int]:
+        """A transport's first may be yet to come."""
+        return [max(1, xprt.connects) for mount in self._mounts for xprt in mount.xprts()]
 
     def _calls(self) -> int:
         # Over TCP, NFSv4.2 reads with READ_PLUS.
@@ -121,7 +126,7 @@ class Load:
             return
         if self._calls() - self._calls_before < self._job.repeats:
             raise GuestError(f"a cache answered some of {self._job}")
-        if any(xprt.connects > 1 for mount in self._mounts for xprt in mount.xprts()):
+        if self._connects() != self._connects_before:
             raise GuestError(f"a connection broke during {self._job}")
         self._process.close_stdin()
         self._process.wait()

@@ -16,6 +16,7 @@
  *                             device do their DMA
  *   track DEVICE              make it need mappings, which are counted and can fail
  *   bounce DEVICE             the same, and move each part of a page in a list
+ *   node DEVICE NUMBER        put it on a NUMA node; undo that with -1 before it goes
  *   provoke DEVICE STEPS      misuse the verbs, to test the checker
  *   heal                      revive every device and forget each "fail"
  *   zero                      clear the counters and the violations
@@ -173,6 +174,8 @@ static int run_on_device(const char *command, char *args)
 		err = fault_imitate_mappings(dev, false);
 	else if (!strcmp(command, "bounce"))
 		err = fault_imitate_mappings(dev, true);
+	else if (!strcmp(command, "node"))
+		err = fault_set_node(dev, name);
 	else if (!strcmp(command, "provoke"))
 		err = fault_provoke(dev, name);
 	else

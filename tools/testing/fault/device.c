@@ -40,6 +40,20 @@ void fault_revive_all(void)
 		WRITE_ONCE(dev->dead, false);
 }
 
+/* A device's node is its parent's. A soft one has no parent, and the core must not see this one go. */
+int fault_set_node(struct fault_device *dev, const char *number)
+{
+	int node;
+
+	if (kstrtoint(number, 10, &node) || node >= (int)nr_node_ids)
+		return -EINVAL;
+	if (dev->ib->dev.parent && dev->ib->dev.parent != &dev->parent)
+		return -EBUSY;
+	set_dev_node(&dev->parent, node);
+	WRITE_ONCE(dev->ib->dev.parent, node < 0 ? NULL : &dev->parent);
+	return 0;
+}
+
 static int accept_moderation(struct ib_cq *ib, u16 count, u16 period)
 {
 	return 0;

@@ -90,6 +90,7 @@ struct fault_device {
 	struct task_struct *registrar;	/* while it makes the core's own objects */
 	unsigned int objects;	/* CQs, QPs and regions */
 	bool dead;
+	struct device parent;	/* stands in for one, and has only a node */
 };
 
 struct fault_cq {
@@ -145,6 +146,7 @@ void fault_unwatch_devices(void);
 struct fault_device *fault_device(struct ib_device *ib);
 struct fault_device *fault_device_get(const char *name);
 void fault_set_traits(const struct fault_traits *traits);
+int fault_set_node(struct fault_device *dev, const char *number);
 void fault_revive_all(void);
 
 /* dma.c */

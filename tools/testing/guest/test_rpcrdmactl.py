@@ -8,18 +8,11 @@ import time
 
 import pytest
 
-from harness import CHECKOUT, PORT
+from harness import PORT
+from harness.ctl import CTL, NOBODY, report
 
-CTL = CHECKOUT / "build/cargo/release/rpcrdmactl"
-NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
 CHECKS = ["module", "modprobe", "device", "port", "address", "route", "listener", "connect", "call"]
 MIB = 1 << 20
-
-
-def report(guest, arguments, status=0, prefix=""):
-    job = guest.run(f"{prefix} {CTL} --json {arguments}", check=False)
-    assert job.status == status, job
-    return json.loads(job.stdout)
 
 
 def diagnosis(guest, arguments, cause, status=1, prefix=""):

@@ -8,10 +8,10 @@ import signal
 
 import pytest
 
-from harness import CHECKOUT, EXPORT
+from harness import EXPORT
+from harness.ctl import CTL, NOBODY
 
-SELFTEST = f"{CHECKOUT}/build/cargo/release/rpcrdmactl selftest"
-NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
+SELFTEST = f"{CTL} selftest"
 STAGES = ["region", "buffered", "direct", "names", "parallel", "reread"]
 # The sizes follow the mount's, so this makes for a short run.
 SMALL = "rsize=65536,wsize=32768"

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from harness import PORT
+from harness.ctl import NOBODY
 
 SIZE, WRITES, READS = 65536, 12, 8
-NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
 EXPORTER = "127.0.0.1:9100"
 
 

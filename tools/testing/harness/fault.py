@@ -175,6 +175,11 @@ class Faults:
         """
         self._command("bounce", self.guest.device)
 
+    def set_node(self, node: int) -> None:
+        """Puts the adapter on a NUMA node until the test ends. Call it before any connection."""
+        self._command("node", self.guest.device, node)
+        self.guest.defer(f"echo node {self.guest.device} -1 >{DEBUGFS}/control")
+
     def provoke(self, steps: str) -> None:
         """Misuses the verbs, to test the checker. See `fault/provoke.c`."""
         self._command("provoke", self.guest.device, steps)

@@ -172,13 +172,16 @@ class Guest(Machine):
             self.write(path, value)
         return int(self.read(path))
 
-    def connections(self, role: str | None = None) -> list[Connection]:
-        """The Rust module's status lines, with numbers as integers."""
+    def status(self, name: str) -> list[Connection]:
+        """The lines of one of the Rust module's status files, with numbers as integers."""
         rows: list[Connection] = []
-        for line in self.read("/proc/fs/rpcrdma/connections").splitlines():
+        for line in self.read(f"/proc/fs/rpcrdma/{name}").splitlines():
             fields = (field.split("=", 1) for field in shlex.split(line))
             rows.append({key: int(value) if value.isdigit() else value for key, value in fields})
-        return [row for row in rows if role in (None, row["role"])]
+        return rows
+
+    def connections(self, role: str | None = None) -> list[Connection]:
+        return [row for row in self.status("connections") if role in (None, row["role"])]
 
     def connection(self, role: str) -> Connection:
         """The only status line with that role."""

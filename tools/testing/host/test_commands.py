@@ -27,7 +27,8 @@ def test_demo():
     assert re.search(r"^\S+-rust$", output, re.M)
     assert "role=client state=connected" in output
     assert re.search(r"rpcrdma: lost connection.*rpcrdma: reconnected to", output, re.S)
-    assert output.count("(identical)") == 3
+    assert re.search(r"rpcrdma: moved connection .* on rxe1 to 192.0.2.1 on rxe0: ", output)
+    assert output.count("(identical)") == 4
 
 
 @pytest.mark.slow

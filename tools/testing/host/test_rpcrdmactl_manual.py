@@ -7,10 +7,10 @@ import subprocess
 import pytest
 
 from harness import CHECKOUT
+from harness.ctl import CTL
 
 pytestmark = pytest.mark.quick
 
-CTL = CHECKOUT / "build/cargo/release/rpcrdmactl"
 CRATE = CHECKOUT / "tools/rpcrdmactl"
 PAGE = CRATE / "rpcrdmactl.8"
 
@@ -25,7 +25,7 @@ def test_man_page_is_well_formed():
 
 
 def test_man_page_names_every_flag():
-    commands = ["", "status", "top", "doctor", "selftest"]
+    commands = ["", "status", "top", "doctor", "selftest", "rails set", "rails drain"]
     helps = [run(CTL, *command.split(), "--help").stdout for command in commands]
     offered = set(re.findall(r"^ +(?:-(\w), )?--([\w-]+)", "".join(helps), re.M))
     described = set(re.findall(r"^\.It Fl (?:(\w) , )?-([\w-]+)", PAGE.read_text(), re.M))
@@ -34,7 +34,8 @@ def test_man_page_names_every_flag():
 
 
 def test_man_page_names_every_cause():
-    sources = [CRATE / "src/connections.rs", *(CRATE / "src/doctor").glob("*.rs")]
+    sources = [CRATE / f"src/{name}.rs" for name in ("refusal", "rails", "rails/file")]
+    sources += (CRATE / "src/doctor").glob("*.rs")
     code = "".join(source.read_text() for source in sources)
     causes = set(re.findall(r'"([a-z]+(?:-[a-z]+)+)"', code))
     assert "route-no-device" in causes

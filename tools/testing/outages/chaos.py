@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
-"""A seeded mix of faults, under verified I/O on an NFSv3 and an NFSv4.2 mount at once.
+"""A seeded mix of faults, under verified I/O on four mounts at once.
+
+NFSv3 and NFSv4.2 use the first wire alone. NFSv3 again and NFSv4.1 have both wires as rails.
 
 A fault counts only when the fault module, the kernel or the link shows that it fired. The next
 one does not wait for the recovery, so faults also strike half-made connections. The seed fixes
@@ -18,6 +20,7 @@ from harness import GuestError
 from harness.fault import QpEvent, Verb
 
 from .allocations import Allocations
+from .rails import LOSSES, Loss, Rails
 from .rig import Host, Rig
 from .workload import DEADLINE, Victim, Workload
 
@@ -58,6 +61,17 @@ class Chaos:
         pair.server.nfsd.use_disk()
         mounts = [pair.mount(version, path=f"/mnt/v{version}") for version in ("3", "4.2")]
         self._works = [Workload(mount, pair.server, workers=2, seed=seed) for mount in mounts]
+        self._rails = Rails(rig)
+        address = self._rails.wires[1].server
+        self._rails.set(f"remove {pair.server.address}")
+        self._set_rails()
+        for version in ("3", "4.1"):
+            path = f"/mnt/rails{version}"
+            mount = pair.client.mount(
+                pair.server, version, "nconnect=2", path=path, address=address
+            )
+            self._works.append(Workload(mount, pair.server, workers=1, seed=seed))
+            mounts.append(mount)
         self._victims = [Victim(mount, pair.server) for mount in mounts]
         self.kinds = self._kinds()
         self._check()
@@ -69,6 +83,8 @@ class Chaos:
             Kind("nfsd restart", 0.5, self._restart_nfsd),
             Kind("frozen disk", 1.5, self._freeze_disk),
             Kind("short cut", 1.5, self._cut),
+            Kind("rails changed", 4, self._change_rails),
+            *(Kind(f"rail: {loss.name}", 1.5, partial(self._lose_rail, loss)) for loss in LOSSES),
             Kind("client alloc_mr", 2, partial(self._fail_connect, client, "alloc_mr")),
             Kind("client map_mr", 2, partial(self._fail_io, client, "map_mr")),
         ]
@@ -117,6 +133,24 @@ class Chaos:
         with self.rig.cut():
             self._pause(self._random.choice((1, 1, 6)))
             self.rig.pair.client.wait_until(self.rig.dropped_frames, "a frame to drop")
+
+    def _set_rails(self, first: str = "", second: str = "") -> None:
+        one, other = (wire.server for wire in self._rails.wires)
+        self._rails.set(f"{other} {first} {one} {second}")
+
+    def _change_rails(self) -> None:
+        marks = [("drain", ""), ("", "drain"), ("standby", ""), ("", "from 192.0.2.2"), None]
+        if chosen := self._random.choice(marks):
+            self._set_rails(*chosen)
+        else:
+            self._rails.set(f"remove {self._rails.wires[1].server}")
+        self._pause(1)
+        self._set_rails()
+
+    def _lose_rail(self, loss: Loss) -> None:
+        """Some are long enough for the connections to move. Other faults strike the first wire."""
+        with loss.inflict(self._rails, self._rails.wires[1]):
+            self._pause(self._random.choice((0.5, 0.5, 4)))
 
     def _qp_event(self, host: Host) -> None:
         host.break_connections(self._random.choice(QP_EVENTS))

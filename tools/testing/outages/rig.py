@@ -13,9 +13,9 @@ from harness.fault import Dma, Faults, QpEvent, Traits
 from .workload import Profile, Workload
 
 DROP = """nft -f - <<END
-table netdev outage {{
+table netdev outage_{interface} {{
     chain ingress {{
-        type filter hook ingress device eth0 priority 0
+        type filter hook ingress device {interface} priority 0
         {match} counter drop
     }}
 }}
@@ -54,16 +54,16 @@ class Host(Faults):
 
         self.guest.wait_until(strike, "a connection to break", interval=0.05)
 
-    def drop_frames(self, match: str = "") -> None:
-        """Drops what arrives on eth0, or the part of it that an nft expression matches."""
-        self.guest.run(DROP.format(match=match))
+    def drop_frames(self, match: str = "", interface: str = "eth0") -> None:
+        """Drops what arrives, or the part of it that an nft expression matches."""
+        self.guest.run(DROP.format(match=match, interface=interface))
 
-    def dropped_frames(self) -> int:
-        listing = self.guest.run("nft list table netdev outage").stdout
+    def dropped_frames(self, interface: str = "eth0") -> int:
+        listing = self.guest.run(f"nft list table netdev outage_{interface}").stdout
         return int(re.findall(r"packets (\d+)", listing)[0])
 
-    def pass_frames(self) -> None:
-        self.guest.run("nft flush ruleset")
+    def pass_frames(self, interface: str = "eth0") -> None:
+        self.guest.run(f"nft destroy table netdev outage_{interface}")
 
     @contextlib.contextmanager
     def deaf(self, match: str = "") -> Iterator[None]:
@@ -100,18 +100,19 @@ class Rig:
         provider: str = "rxe",
         *,
         module: str = "rust",
+        server: str = "",
         traits: Traits | None = None,
         dma: Dma | None = None,
         nfsd: bool = True,
     ) -> Self:
-        """With `dma`, both ends have the provider's strict driver."""
+        """With `dma`, both ends have the provider's strict driver. `server` is its own module."""
         self.provider = provider
         if dma:
             self.pair.each(lambda guest: Faults(guest).use_strict_driver(provider, dma))
         if traits:
             for host in self.hosts.values():
                 host.set_traits(traits)
-        self.pair.configure(module, module, provider, nfsd)
+        self.pair.configure(module, server or module, provider, nfsd)
         return self
 
     def listen_on(self, address: str) -> None:

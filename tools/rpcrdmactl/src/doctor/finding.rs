@@ -40,6 +40,11 @@ impl Problem {
         }
     }
 
+    /// For a problem that another follows.
+    pub fn into_finding(self) -> (&'static str, &'static str, String) {
+        (self.check, self.result(), self.message)
+    }
+
     fn result(&self) -> &'static str {
         match self.exit {
             Exit::Unknown => "unknown",

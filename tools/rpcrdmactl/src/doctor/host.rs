@@ -2,7 +2,7 @@
 
 //! Facts about this host. Nothing here sends a packet.
 
-use crate::{connections, module::Module, rdma};
+use crate::{connections, module::Module, network::names, rdma};
 use std::{
     fmt, fs, io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
@@ -55,15 +55,6 @@ pub fn find<'a>(ports: &'a [Port], place: &Option<(String, u8)>) -> Option<&'a P
 fn attribute(path: &Path) -> Option<String> {
     let text = fs::read_to_string(path).ok()?;
     Some(text.rsplit(": ").next()?.trim().into())
-}
-
-fn names(folder: &Path) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect();
-    names.sort();
-    names
 }
 
 pub fn ports() -> Vec<Port> {
@@ -152,13 +143,13 @@ impl fmt::Display for Source {
     }
 }
 
-/// Connecting a UDP socket only consults the routing table.
-pub fn source(server: SocketAddr) -> io::Result<Source> {
+/// Connecting a UDP socket only consults the routing table, from the `named` address if there is one.
+pub fn source(server: SocketAddr, named: Option<IpAddr>) -> io::Result<Source> {
     let any: IpAddr = match server {
         SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
         SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
     };
-    let socket = UdpSocket::bind((any, 0))?;
+    let socket = UdpSocket::bind((named.unwrap_or(any), 0))?;
     socket.connect(server)?;
     let mut address = socket.local_addr()?;
     address.set_port(0);

@@ -44,6 +44,14 @@ impl Clock {
     }
 }
 
+/// The local end of a path.
+#[derive(Clone, Copy)]
+pub struct Start {
+    pub address: SocketAddr,
+    /// Whether a rail names it, so that routing does not choose.
+    pub is_named: bool,
+}
+
 fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Receiver<T> {
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || sender.send(work()).is_ok());
@@ -108,7 +116,7 @@ fn means_no_device(error: &io::Error) -> bool {
 /// Before each step that may hang, tells `report` what that would mean. The last word is the result.
 fn walk(
     server: SocketAddr,
-    source: SocketAddr,
+    source: Start,
     ports: &[Port],
     step: Duration,
     report: impl Fn(Option<&Link>, Outcome),
@@ -118,6 +126,18 @@ fn walk(
         Ok(link) => link,
         Err(error) => return report(None, blame(Outcome::Broken("opening librdmacm", error))),
     };
+    match source.is_named.then(|| link.bind(source.address)) {
+        Some(Err(error)) if means_no_device(&error) => {
+            return report(None, blame(Outcome::NoDevice))
+        }
+        Some(Err(error)) => {
+            return report(
+                None,
+                blame(Outcome::Broken("taking the source address", error)),
+            )
+        }
+        _ => {}
+    }
     if let Err(error) = resolved(link.resolve_address(server, step)) {
         if means_no_device(&error) {
             return report(None, Outcome::NoDevice);
@@ -129,7 +149,7 @@ fn walk(
             return report(None, blame(Outcome::Broken("resolving the address", error)));
         }
         // The kernel looks for the device only once the neighbour has answered.
-        return match Link::open().and_then(|mut other| other.bind(source).map(|()| other)) {
+        return match Link::open().and_then(|mut other| other.bind(source.address).map(|()| other)) {
             // Here librdmacm says the same of a device for which it has no provider.
             Err(error) if means_no_device(&error) => report(None, blame(Outcome::NoDevice)),
             bound => report(bound.as_ref().ok(), Outcome::NoNeighbour),
@@ -162,7 +182,7 @@ fn walk(
     );
 }
 
-fn attempt(server: SocketAddr, source: SocketAddr, ports: &[Port], clock: Clock) -> Attempt {
+fn attempt(server: SocketAddr, source: Start, ports: &[Port], clock: Clock) -> Attempt {
     let (sender, reports) = mpsc::channel();
     let ports = ports.to_vec();
     thread::spawn(move || {
@@ -187,7 +207,7 @@ fn attempt(server: SocketAddr, source: SocketAddr, ports: &[Port], clock: Clock)
     latest
 }
 
-pub fn gather(server: SocketAddr, source: SocketAddr, ports: &[Port], clock: Clock) -> Evidence {
+pub fn gather(server: SocketAddr, source: Start, ports: &[Port], clock: Clock) -> Evidence {
     let at = |port| {
         let mut address = server;
         address.set_port(port);

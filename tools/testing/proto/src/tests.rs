@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
+mod greeting;
 mod messages;
 mod nfs;
 mod pacing;
+mod rail_lines;
+mod rails;
 mod round_trip;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -342,7 +342,7 @@ impl CmId {
     }
 
     pub(crate) fn port(&self) -> Result<Port> {
-        // SAFETY: The id keeps its device alive.
+        // SAFETY: The id keeps its device alive, and is bound to that port of it.
         Ok(unsafe { Port::new(self.raw_device()?, self.port_number()) })
     }
 
@@ -352,9 +352,7 @@ impl CmId {
     }
 
     pub(crate) fn is_iwarp(&self) -> bool {
-        // SAFETY: The id keeps its device alive, and is bound to that port of it.
-        let is_iwarp = |device| unsafe { bindings::rpcrdma_is_iwarp(device, self.port_number()) };
-        self.raw_device().is_ok_and(is_iwarp)
+        self.port().is_ok_and(|port| port.is_iwarp)
     }
 
     /// Whether `rdma_rw` uses memory regions on this port, as it must on iWARP.

@@ -49,17 +49,20 @@ impl DeviceKey {
 pub(crate) struct Port {
     pub(crate) device: DeviceKey,
     pub(crate) number: u32,
+    pub(crate) is_iwarp: bool,
     name: [u8; 64],
 }
 
 impl Port {
     /// # Safety
     ///
-    /// `device` is live.
+    /// `device` is live, and `number` is one of its ports, or 0 for the whole of it.
     pub(super) unsafe fn new(device: *mut bindings::ib_device, number: u32) -> Self {
         Self {
             device: DeviceKey::of(device),
             number,
+            // SAFETY: The device is live, and has that port.
+            is_iwarp: number != 0 && unsafe { bindings::rpcrdma_is_iwarp(device, number) },
             // SAFETY: The device is live. A rename can at worst garble the copy.
             name: unsafe { (&raw const (*device).name).read_volatile() },
         }

@@ -52,6 +52,18 @@ pub(super) struct Raw {
     xprt: bindings::rpc_xprt,
     pub(super) handle: *const Xprt,
     pub(super) transport: *const c_void,
+    /// It is here and not in the handle, because `xprt_free` waits for a grace period.
+    has_backchannel: AtomicFlag,
+}
+
+impl Raw {
+    /// # Safety
+    ///
+    /// `xprt` is the start of a `Raw` whose memory lasts for `'a`.
+    pub(super) unsafe fn has_backchannel<'a>(xprt: *mut bindings::rpc_xprt) -> &'a AtomicFlag {
+        // SAFETY: The memory lasts, and `xprt_alloc` has zeroed it, which makes a flag false.
+        unsafe { &(*xprt.cast::<Self>()).has_backchannel }
+    }
 }
 
 /// Owns the memory of an `rpc_xprt`, but no count of it.
@@ -68,7 +80,6 @@ pub(crate) struct Xprt {
     #[pin]
     pub(super) spare_buffers: SpareBuffers,
     unanswered: Atomic<i32>,
-    pub(super) has_backchannel: AtomicFlag,
 }
 
 // SAFETY: An `rpc_xprt` can be freed on any thread.
@@ -93,7 +104,6 @@ impl Xprt {
         let xprt = try_pin_init!(Self {
             spare_buffers <- new_spinlock!(buffers),
             unanswered: Atomic::new(0),
-            has_backchannel: AtomicFlag::new(false),
             raw: {
                 let (net, size) = (net.as_raw(), size_of::<Raw>());
                 // SAFETY: The caller's `Net` holds a count of the namespace.
@@ -135,7 +145,8 @@ impl Xprt {
     /// Whether the NFS client has set up a backchannel on it. It does that only for a session, and
     /// only on a mount's main transport.
     pub(crate) fn has_backchannel(&self) -> bool {
-        self.has_backchannel.load(Relaxed)
+        // SAFETY: By the type invariant, we own the memory of the `Raw`.
+        unsafe { Raw::has_backchannel(self.raw) }.load(Relaxed)
     }
 
     /// The RPCs that have been sent, on any connection, and that still wait for a reply. sunrpc

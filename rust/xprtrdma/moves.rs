@@ -75,7 +75,10 @@ impl Open<'_> {
         if progress.observe(is_holding.then_some(busy as u64), now) >= STALL {
             *put_off_until = now + PUT_OFF;
         }
-        *motive = routing.advise(route, now >= *put_off_until);
+        // Calls of the last connection that have yet to be sent again must not be held back.
+        let calls = &self.state.calls;
+        let is_resending = client.xprt.unanswered() > calls.len() - calls.abandoned();
+        *motive = routing.advise(route, now >= *put_off_until && !is_resending);
         let put_off = put_off_until.checked_sub(now).filter(|left| *left > 0);
 
         // A probe shows whether the rail works, except that on iWARP it succeeds once TCP has

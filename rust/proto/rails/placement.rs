@@ -56,10 +56,10 @@ impl Order {
             index.wrapping_sub(first)
         };
         let class = match rail.state {
-            _ if rail.is_drained => 3,
-            State::Down => return (2, false, 0, 0, after(self.attempt)),
-            State::Suspect => 1,
-            State::Live | State::Untried => 0,
+            State::Live | State::Untried if !rail.is_drained => 0,
+            State::Suspect if !rail.is_drained => 1,
+            // Better a drained rail than none.
+            _ => return (2, false, 0, 0, after(self.attempt)),
         };
         (
             class,

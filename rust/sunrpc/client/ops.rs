@@ -196,14 +196,14 @@ impl<T: Transport> Ops<T> {
             return (MountKey::default(), false);
         }
         let _rcu = rcu::read_lock();
-        // SAFETY: A client holds a count of its main transport until a grace period after it has
-        // been given another. One of our class is from `setup`.
+        // SAFETY: A transport's memory is freed only after a grace period. One of our class is from
+        // `setup`, and so begins a `Raw`.
         unsafe {
             let main = bindings::rpcrdma_main_xprt(client);
             let is_ours = ptr::eq((*main).xprt_class, T::class().raw.get());
             (
                 MountKey(main.addr()),
-                is_ours && Self::handle(main).has_backchannel(),
+                is_ours && Raw::has_backchannel(main).load(Relaxed),
             )
         }
     }
@@ -390,9 +390,7 @@ impl<T: Transport> Ops<T> {
     /// Nothing is set aside for callbacks.
     unsafe extern "C" fn bc_setup(xprt: *mut bindings::rpc_xprt, _: c_uint) -> c_int {
         // SAFETY: sunrpc calls this only for a transport of ours that it has not destroyed.
-        unsafe { Self::handle(xprt) }
-            .has_backchannel
-            .store(true, Relaxed);
+        unsafe { Raw::has_backchannel(xprt) }.store(true, Relaxed);
         0
     }
 

@@ -77,7 +77,7 @@ pub(super) trait CheckHandler: Send + Sync + 'static {
     ) -> Result<(), Reason>;
 
     /// Comes last for every check.
-    fn on_ended(self: ArcBorrow<'_, Self>, report: &Report);
+    fn on_ended(self: ArcBorrow<'_, Self>, check: &Check, report: &Report);
 }
 
 pub(super) struct Check {
@@ -200,16 +200,19 @@ impl EndpointOps for Check {
 
     fn on_closed(endpoint: ArcBorrow<'_, Endpoint<Self>>, phase: Phase, reason: Reason) {
         let check = &endpoint.connection;
-        check.handler.as_arc_borrow().on_ended(&Report {
-            rail: check.rail,
-            local: endpoint.local(),
-            began: check.began,
-            stage: match phase {
-                Phase::Greeting(_) => Stage::Greeting,
-                _ => Stage::Connecting,
+        check.handler.as_arc_borrow().on_ended(
+            check,
+            &Report {
+                rail: check.rail,
+                local: endpoint.local(),
+                began: check.began,
+                stage: match phase {
+                    Phase::Greeting(_) => Stage::Greeting,
+                    _ => Stage::Connecting,
+                },
+                reason,
             },
-            reason,
-        });
+        );
     }
 
     fn trace_receives_posted(&self, _: usize) {}

@@ -117,7 +117,7 @@ impl CheckHandler for Group {
         self.change(|roster| roster.on_answer(rail, local, identity))
     }
 
-    fn on_ended(self: ArcBorrow<'_, Self>, report: &Report) {
-        self.change(|roster| roster.on_check_ended(report));
+    fn on_ended(self: ArcBorrow<'_, Self>, check: &Check, report: &Report) {
+        self.change(|roster| roster.on_check_ended(check, report));
     }
 }

@@ -49,6 +49,10 @@ pub(super) struct RailState {
     pub(super) local: Option<LocalEnd>,
     /// The check that is under way.
     pub(super) check: Option<Arc<Endpoint<Check>>>,
+    /// When the next may start, however the last one ended.
+    pub(super) next_check: Millis,
+    /// Whether it has ever led to the mount's server.
+    pub(super) has_matched: bool,
     /// How often it has gone down.
     failures: u64,
     last_error: Option<Reason>,
@@ -64,6 +68,8 @@ impl RailState {
             health: Health::default(),
             local: None,
             check: None,
+            next_check: 0,
+            has_matched: false,
             failures: 0,
             last_error: None,
             logged: None,
@@ -79,6 +85,11 @@ impl RailState {
             .or(self.local.map(|local| local.address.ip()))
     }
 
+    /// Forgets whether it works, and where it leads.
+    pub(super) fn forget(&mut self) {
+        (self.health, self.has_matched) = (Health::default(), false);
+    }
+
     pub(super) fn cancel_check(&self) {
         if let Some(check) = &self.check {
             check.as_arc_borrow().end(Reason::Closed);
@@ -86,7 +97,7 @@ impl RailState {
     }
 
     pub(super) fn on_answer(&mut self, server: IpAddr, local: Option<LocalEnd>, is_needed: bool) {
-        self.local = local.or(self.local);
+        (self.local, self.has_matched) = (local.or(self.local), true);
         self.health.on_answer(os::now(), is_needed);
         if self.health.state() == State::Live && self.logged.take().is_some() {
             let (rail, device) = (self.entry.rail, OnDevice(self.local));

@@ -41,8 +41,10 @@ impl Report {
     /// `None` if the rail is not to blame.
     pub(crate) fn fault(&self) -> Option<Fault> {
         Some(match (self.stage, self.reason) {
-            (_, Reason::Closed | Reason::Failed(_, ENOMEM) | Reason::GaveUp(Cause::RailDown))
+            (_, Reason::Closed | Reason::GaveUp(Cause::RailDown))
             | (Stage::Up, Reason::GaveUp(_)) => return None,
+            // That may be the adapter's lack or the host's. Connections that work had better stay.
+            (_, Reason::Failed(_, ENOMEM)) => Fault::Doubtful,
             (Stage::Connecting, _)
             | (_, Reason::PortDown | Reason::DeviceFatal | Reason::DeviceRemoved) => Fault::Broken,
             (Stage::Greeting, _) => Fault::Useless,

@@ -55,15 +55,16 @@ use core::{
     net::{
         IpAddr,
         SocketAddr, //
-    }, //
+    },
+    ptr, //
 };
 use kernel::{
     prelude::*,
     sync::Arc, //
 };
 
-/// How soon a check that lacked memory is tried again.
-const RETRY_DELAY: Millis = 1000;
+/// The shortest time from the start of one check of a rail to that of the next.
+const CHECK_INTERVAL: Millis = 1000;
 
 /// The shortest time between two rounds of checks that silence on a connection causes.
 const DOUBT_INTERVAL: Millis = 5000;
@@ -99,6 +100,8 @@ pub(crate) struct Roster {
     rails: KVec<RailState>,
     options: Options,
     reference: Reference,
+    /// The rail that gave the reference.
+    witness: Option<Rail>,
     home: usize,
     users: KVec<Placed>,
     /// The users' port. Another may be another program's, with another identity.
@@ -117,6 +120,7 @@ impl Roster {
             rails: KVec::new(),
             options: Options::default(),
             reference: Reference::default(),
+            witness: None,
             home: os::random() as usize,
             users: KVec::new(),
             port: 0,
@@ -215,7 +219,11 @@ impl Roster {
 impl Roster {
     /// Returns whether the rails are for this transport's port.
     pub(crate) fn join(&mut self, user: User, net: Net, port: u16) -> Result<bool> {
-        if !self.users.is_empty() && port != self.port {
+        if self.users.is_empty() {
+            // The address may have gone to another server since it was last mounted.
+            (self.port, self.reference, self.witness) = (port, Reference::default(), None);
+            self.rails.iter_mut().for_each(RailState::forget);
+        } else if port != self.port {
             return Ok(false);
         }
         self.users.push(
@@ -226,9 +234,6 @@ impl Roster {
             },
             GFP_TRY,
         )?;
-        if mem::replace(&mut self.port, port) != port {
-            self.reference = Reference::default();
-        }
         self.net = Some(net);
         Ok(true)
     }
@@ -274,8 +279,17 @@ impl Roster {
             let users = self.users.iter();
             users.filter(|other| other.user.id != user.id && other.rail == Some(rail.entry.rail))
         };
+        // An iWARP connect cannot be given up, so a check had better go first.
+        let is_iwarp = || {
+            self.rails
+                .iter()
+                .any(|rail| rail.local.is_some_and(|local| local.port.is_iwarp))
+        };
         Candidate {
-            state: rail.health.state(),
+            state: match rail.health.state() {
+                State::Untried if is_iwarp() => State::Suspect,
+                state => state,
+            },
             is_standby: rail.entry.is_standby,
             is_drained: rail.entry.is_drained,
             is_allowed: self.can_verify(rail.entry.rail) && (pin.is_none() || pin == rail.source()),
@@ -348,6 +362,20 @@ impl Roster {
 
 // What is learnt of the rails.
 impl Roster {
+    /// Whether what the server says over this rail tells who the mount's server is.
+    ///
+    /// Even the mount's address can lead to another server from another source. So only one rail
+    /// counts, and only one that has agreed with it can stand in for it.
+    fn is_witness(&self, rail: Rail) -> bool {
+        let listed = |rail| self.index_of(rail).map(|index| &self.rails[index]);
+        rail.destination == self.server
+            && self.witness.and_then(listed).is_none_or(|witness| {
+                witness.entry.rail == rail
+                    || witness.health.state() == State::Down
+                        && listed(rail).is_some_and(|own| own.has_matched)
+            })
+    }
+
     /// Takes in the answer to a greeting. An error means that the connection must not be used.
     pub(crate) fn on_answer(
         &mut self,
@@ -355,17 +383,21 @@ impl Roster {
         local: Option<LocalEnd>,
         identity: Identity,
     ) -> Result<(), Reason> {
-        if rail.destination != self.server {
+        if self.is_witness(rail) {
+            self.witness = Some(rail);
+            if self.reference.learn(identity) && !self.options.trust {
+                self.rails
+                    .iter_mut()
+                    .for_each(|rail| rail.health.reconsider());
+            }
+        } else {
             match self.reference.compare(identity) {
                 Err(_) if self.options.trust => {}
+                Err(Mismatch::Unproven) if rail.destination == self.server => {}
                 Err(Mismatch::OtherServer) => return Err(Reason::GaveUp(Cause::OtherServer)),
                 Err(Mismatch::Unproven) => return Err(Reason::GaveUp(Cause::ServerUnproven)),
                 Ok(()) => {}
             }
-        } else if self.reference.learn(identity) && !self.options.trust {
-            self.rails
-                .iter_mut()
-                .for_each(|rail| rail.health.reconsider());
         }
         if let Some(index) = self.index_of(rail) {
             let (is_needed, rail) = (self.is_needed(index), &mut self.rails[index]);
@@ -383,12 +415,12 @@ impl Roster {
         }
     }
 
-    pub(super) fn on_check_ended(&mut self, report: &Report) {
+    pub(super) fn on_check_ended(&mut self, ended: &Check, report: &Report) {
         if let Some(index) = self.index_of(report.rail) {
             // A rail that was removed and listed again may have a newer one.
             self.rails[index]
                 .check
-                .take_if(|check| check.connection.began == report.began);
+                .take_if(|check| ptr::eq(&check.connection, ended));
         }
         self.on_report(report);
     }
@@ -449,17 +481,18 @@ impl Roster {
             let Some(check) = check else {
                 let rail = entry.rail;
                 let due = health.check_due(self.connections(rail) > 0, self.is_needed(index));
-                // The adapter of a drained rail is left in peace.
-                let due = due.filter(|_| self.can_verify(rail) && !entry.is_drained)?;
+                // A drained rail is left in peace, unless no other can be verified without it.
+                let is_wanted =
+                    !entry.is_drained || !self.options.trust && !self.reference.is_known();
+                let due = due.filter(|_| is_wanted && self.can_verify(rail))?;
+                let due = due.max(self.rails[index].next_check);
                 if now < due {
                     return Some(due);
                 }
-                self.rails[index].check =
-                    start(net.clone(), (self.server, self.port).into(), rail).ok();
-                return self.rails[index]
-                    .check
-                    .is_none()
-                    .then_some(now + RETRY_DELAY);
+                let check = start(net.clone(), (self.server, self.port).into(), rail).ok();
+                let own = &mut self.rails[index];
+                (own.check, own.next_check) = (check, now + CHECK_INTERVAL);
+                return own.check.is_none().then_some(own.next_check);
             };
             let others = self.rails.iter();
             let due = others

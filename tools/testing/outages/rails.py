@@ -5,13 +5,14 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from harness import Connection, Guest, Pair
 
 from .rig import Host, Rig
 
 RAILS = "/proc/fs/rpcrdma/rails"
+LEASES = "/proc/sys/fs/leases-enable"
 NETWORKS = ("192.0.2", "198.51.100")
 
 
@@ -42,7 +43,8 @@ def add_second_wire(pair: Pair, provider: str = "rxe") -> tuple[Wire, Wire]:
 
     def bring_up(guest: Guest) -> None:
         address = second.server if guest is pair.server else second.client
-        guest.defer("nft flush ruleset; ip address flush eth1; ip link set eth1 down")
+        guest.defer("nft flush ruleset")
+        pair.after_reset.callback(guest.run, "ip address flush eth1; ip link set eth1 down")
         guest.run(f"ip link set eth1 mtu 9000 up; ip address add {address}/24 dev eth1")
         guest.add_device(provider, "eth1")
 
@@ -76,6 +78,12 @@ class Rails:
 
     def set(self, line: str) -> None:
         self.client.write(RAILS, f"{line}\n")
+
+    def without_delegations(self) -> Self:
+        """After a silent loss, a recall waits for the client's next call; see docs/recovery.md."""
+        self.rig.pair.server.write(LEASES, 0)
+        self.rig.pair.server.defer(f"echo 1 >{LEASES}")
+        return self
 
     def other(self, wire: Wire) -> Wire:
         return self.wires[1 - wire.number]

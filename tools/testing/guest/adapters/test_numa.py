@@ -7,7 +7,7 @@ from harness.trace import probe, tracing
 
 HALF = 640
 #: Node 1 has the upper half of the memory, and one of the two processors.
-TWO_NODES = [
+TWO_NODES = ["-smp", "sockets=2"] + [
     word
     for node in (0, 1)
     for word in (
@@ -47,7 +47,7 @@ def test_buffers_pages_and_vectors_are_on_the_adapters_node(two_nodes, rig, node
         return tracing(guest, events | {"kmem/mm_page_alloc": "order == 0"})
 
     with watch(pair.client) as at_client, watch(pair.server) as at_server:
-        mount = pair.mount("3", "nconnect=4")
+        mount = pair.mount("3", "nconnect=4,noacl")
         pair.client.run(f"ls {mount}/folder; dd if=/dev/zero of={mount}/file bs=1M count=1")
         mount.unmount()
 

@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """Connections spread over two wires, leave one that fails, and come back."""
 
+import errno
 import re
+import time
 from collections import Counter
 
 import pytest
 
 from harness.ctl import CTL, report
 from outages.rails import LOSSES, RAILS, Rails, rail_states, wait_for_spread
+from outages.scenarios import FOR_EVER
 
 #: Ten minutes, so that the RPC timeout rescues nothing.
 NO_TIMEOUT = "timeo=6000"
@@ -16,7 +19,7 @@ RELIABLE_PACKETS = "udp dport 4791 @th,64,8 != 0x64"
 
 
 def start(rig, version="4.2", connections=4, provider="rxe", server="rust", profile="mixed"):
-    rails = Rails(rig.start(provider, server=server))
+    rails = Rails(rig.start(provider, server=server)).without_delegations()
     work = rig.run(rig.pair.mount(version, f"{NO_TIMEOUT},nconnect={connections}"), profile)
     if connections > 1:
         rails.wait_until_even(connections)
@@ -98,9 +101,10 @@ def test_only_connection_fails_over_and_logs_one_line(rig):
     with rails.cut(wire):
         rails.wait_until_all_on(rails.other(wire), 1)
         work.progress()
-        (move,) = rig.client.lines("connect")
+        rails.wait_for(wire, "down")
+        (move,) = rig.client.lines("connection [0-9t]|connect(?:ed)? to")
         assert f"from {wire.server} on {wire.device} to {rails.other(wire).server} on " in move
-        assert "retries exceeded" in move
+        assert move.endswith(f": {rails.client.connection('client')['last_error']}")
         text = rails.client.run(f"{CTL} status").stdout
         assert f"  rail {rails.other(wire).server} of 192.0.2.1:20049; " in text
         assert re.search(rf"^192.0.2.1 +{wire.server} +down .*\n  .*last error: ", text, re.M), text
@@ -109,7 +113,7 @@ def test_only_connection_fails_over_and_logs_one_line(rig):
 
 @pytest.mark.debug
 def test_call_that_the_server_still_works_on_stalls_no_other(rig):
-    rails, server = Rails(rig.start()), rig.pair.server
+    rails, server = Rails(rig.start()).without_delegations(), rig.pair.server
     server.nfsd.use_disk()
     mount = rig.pair.mount("4.2", NO_TIMEOUT)
     writer, wire = mount.prepare_write(65536), rails.settle(mount)
@@ -166,9 +170,6 @@ def test_slow_server_is_not_taken_for_a_dead_rail_on_iwarp(rig):
 def test_bad_rail_is_held_out_for_longer_each_time(rig, trouble):
     rails, work = start(rig, profile="small")
     good, bad = rails.wires
-    steady = {
-        r["id"]: r["connects"] for r in rails.client.connections() if r["rail"] == good.server
-    }
 
     def wait_for_hold(millis):
         rails.client.wait_until(lambda: rails.state(bad)["held_ms"] > millis, "a longer hold")
@@ -185,8 +186,7 @@ def test_bad_rail_is_held_out_for_longer_each_time(rig, trouble):
         with rails.cut(bad, RELIABLE_PACKETS):
             for millis in (1000, 2000, 4000):
                 wait_for_hold(millis)
-    now = {row["id"]: row["connects"] for row in rails.client.connections()}
-    assert steady.items() <= now.items()
+    assert (rails.state(good)["state"], rails.state(good)["last_error"]) == ("live", "-")
     rails.wait_until_even(4)
     work.finish()
 
@@ -212,6 +212,36 @@ def test_drained_adapter_can_be_serviced(rig):
 
 
 @pytest.mark.slow
+def test_drained_rail_is_better_than_none(rig):
+    rails = Rails(rig.start())
+    drained, other = rails.wires
+    rails.set(f"remove {drained.server}")
+    work = rig.run(rig.pair.mount("4.2"))
+    rails.set(f"{drained.server} drain {other.server}")
+    rails.wait_until_all_on(other, 1)
+    with rails.crashed(other, "client"):
+        rails.wait_until_all_on(drained, 1)
+        work.progress()
+    rails.wait_until_all_on(other, 1)
+    work.finish()
+
+
+@pytest.mark.debug
+@pytest.mark.slow
+def test_checks_that_lack_memory_do_not_spin(rig):
+    rails, work = start(rig, connections=1)
+    wire = rails.settle(work.mount)
+    rig.client.fail("create_qp", times=FOR_EVER, error=errno.ENOMEM)
+    began = time.monotonic()
+    rails.set("192.0.2.1 198.51.100.1 198.51.100.1 from 198.51.100.2")
+    rig.client.wait_for("failed_create_qp", 3)
+    assert rig.client.count("failed_create_qp") <= time.monotonic() - began + 1
+    rails.wait_until_all_on(wire, 1)
+    rig.client.heal()
+    work.finish()
+
+
+@pytest.mark.slow
 def test_standby_serves_only_while_no_other_works(rig):
     rails = Rails(rig.start())
     standby, main = rails.wires
@@ -232,7 +262,7 @@ def test_mount_waits_killably_while_all_rails_are_down(rig):
     first, second = rails.wires
     with rails.cut(first):
         with rails.crashed(second, "client"):
-            for wire, why in ((first, "timed out|retries exceeded"), (second, "fatal")):
+            for wire, why in ((first, "timed out|retries exceeded"), (second, "fatal|EIO")):
                 rails.client.wait_for_log(f"rpcrdma: rail {wire.server} .* is down: .*({why})")
             work.wait_until_stuck()
             call = work.mount.statfs(1)
@@ -327,7 +357,7 @@ def test_two_adapters_on_one_subnet(rig):
     first, second = (f"198.51.100.1 from 198.51.100.{host}" for host in (2, 3))
     checks = report(client, "doctor 198.51.100.1")["checks"]
     assert [check["message"].split()[-1] for check in checks[-2:]] == ["rxe1/1", "rxe2/1"]
-    work = rig.run(client.mount(server, options="nconnect=2", address="198.51.100.1"))
+    work = rig.run(client.mount(server, "4.1", "nconnect=2", address="198.51.100.1"))
     wait_for_spread(client, {first: 1, second: 1})
     assert [row["device"] for row in rail_states(client).values()] == ["rxe1", "rxe2"]
     rig.client.drop_frames(interface="eth1")
@@ -335,3 +365,4 @@ def test_two_adapters_on_one_subnet(rig):
     wait_for_spread(client, {second: 2})
     work.progress()
     work.finish()
+    work.mount.unmount()

@@ -30,13 +30,13 @@ class LostReplies:
     def __init__(self, rig, version, options=""):
         self.rails, self.server = Rails(rig.start(), options), rig.pair.server
         self.server.nfsd.use_disk()
-        # UNDO would wait for a delegation.
-        self.server.write("/proc/sys/fs/leases-enable", 0)
-        self.server.defer("echo 1 >/proc/sys/fs/leases-enable")
+        self.rails.without_delegations()
         self.server.run(f"cd /export; mkdir {' '.join(CALLS)}; touch rename/file remove/file")
         self.mount = rig.pair.mount(version, "timeo=6000")
         self.wire = self.rails.settle(self.mount)
         client = rig.pair.client
+        # On any transport, nfsd runs an NFSv4.0 owner's first OPEN again: it has yet to be confirmed.
+        client.run(f": >{self.mount}/first")
         with self.server.nfsd.frozen():
             self.jobs = [client.start(f"cd {self.mount}/{n}; {c}") for n, c in CALLS.items()]
             self.server.nfsd.wait_for_frozen_threads(len(CALLS))
@@ -123,6 +123,21 @@ def test_address_of_another_server_gets_no_call(rig, version):
 
 
 @pytest.mark.slow
+def test_new_mount_does_not_go_by_who_had_the_address_before(rig):
+    rails = Rails(rig.start())
+    first, second = rails.wires
+    mount = rig.pair.mount("4.2")
+    rails.wait_for(second, "live")
+    mount.unmount()
+    rails.client.wait_until(lambda: not rails.client.connections(), "the transport to go")
+    with rails.cut(first):
+        mounting = rails.client.start(mount.command(first.server))
+        rails.wait_for(first, "down")
+        assert (rails.state(second)["state"], spread(rails.client)) == ("untried", {})
+    mounting.wait()
+
+
+@pytest.mark.slow
 def test_server_that_does_not_name_itself_needs_trust(rig):
     rails, server = Rails(rig.start(nfsd=False)), rig.pair.server
     server.nfsd.prepare()
@@ -143,23 +158,23 @@ def test_client_id_is_confirmed_from_the_address_that_asked_for_it(rig):
     rails, client, server = Rails(rig.start()), rig.pair.client, rig.pair.server
     first, second = rails.wires
     rails.set(f"{first.server} {second.server} standby")
-    work = rig.run(rig.pair.mount("4.2"))
+    mount = rig.pair.mount("4.2")
     rails.wait_for(second, "live")
     # Each call takes so long that the line changes between two.
-    server.run("tc qdisc add dev eth0 root netem delay 150ms")
+    server.run("tc qdisc add dev eth0 root netem delay 200ms")
     server.defer("tc qdisc delete dev eth0 root")
-    work.finish()
     asking = server.trace("nfsd/nfsd_compound_status")
     (record,) = server.run(
         "ls /proc/fs/nfsd/clients/*/info | xargs grep -l ': confirmed'"
     ).stdout.split()
     server.write(record.replace("info", "ctl"), "expire\n")
-    call = work.mount.statfs(1)
+    call = mount.statfs(1)
     asking.expect("OP_BIND_CONN_TO_SESSION|OP_DESTROY_SESSION|OP_SEQUENCE")
     asking.expect("OP_EXCHANGE_ID")
     rails.set(f"{first.server} drain {second.server}")
     assert call.wait().stdout == "ok\n"
     rails.client.wait_until(lambda: not rails.state(first)["connections"], "the drain")
-    assert work.mount.statfs(1).wait().stdout == "ok\n"
+    assert mount.statfs(1).wait().stdout == "ok\n"
+    assert rig.client.lines("its rail is being drained")
     assert "clientid is in use" not in client.log()
     assert not re.search(r"OP_CREATE_SESSION status=10017", asking.stdout)

@@ -26,7 +26,14 @@ fn reply(client_id: u32, (minor, major, scope): &Name) -> Vec<u8> {
     let rpc = [client_id, 1, 0, 0, 0, 0];
     let compound = [0, 0, 1, 42, 0];
     let result = [client_id, client_id, 1, 0x10001, 0, 0, (*minor).into()];
-    [words(&rpc), words(&compound), words(&result), opaque(major), opaque(scope)].concat()
+    [
+        words(&rpc),
+        words(&compound),
+        words(&result),
+        opaque(major),
+        opaque(scope),
+    ]
+    .concat()
 }
 
 fn name() -> impl Strategy<Value = Name> {
@@ -65,7 +72,12 @@ fn the_call_is_one_exchange_id() {
     write_call(7, &mut writer).unwrap();
     let len = writer.len();
     assert!(has_one_result(&call[..len]));
-    let arguments = [words(&[0, 1, 1, 42, 0, 0]), opaque(b"rpcrdma rail"), words(&[0; 3])].concat();
+    let arguments = [
+        words(&[0, 1, 1, 42, 0, 0]),
+        opaque(b"rpcrdma rail"),
+        words(&[0; 3]),
+    ]
+    .concat();
     assert_eq!(call[..32], words(&[7, 0, 2, 100_003, 4, 1, 1, 20]));
     assert_eq!(call[60..len], arguments);
     assert!(write_call(7, &mut Writer::new(&mut call[..len - 1])).is_err());
@@ -77,7 +89,10 @@ fn only_the_mounts_address_says_who_the_server_is() {
     assert!(!reference.is_known());
     assert_eq!(reference.compare(old), Err(Mismatch::Unproven));
     assert!(reference.learn(Identity::Anonymous) && reference.is_known());
-    assert_eq!(reference.compare(Identity::Anonymous), Err(Mismatch::Unproven));
+    assert_eq!(
+        reference.compare(Identity::Anonymous),
+        Err(Mismatch::Unproven)
+    );
     assert!(reference.learn(old) && !reference.learn(old) && !reference.learn(Identity::Anonymous));
     assert_eq!(reference.compare(old), Ok(()));
     assert!(reference.learn(new));
@@ -86,7 +101,13 @@ fn only_the_mounts_address_says_who_the_server_is() {
 
 #[test]
 fn a_client_id_is_unconfirmed_until_nfs_goes_on_to_another_call() {
-    let names = ["EXCHANGE_ID", "NULL", "", "CREATE_SESSION", "RECLAIM_COMPLETE"];
+    let names = [
+        "EXCHANGE_ID",
+        "NULL",
+        "",
+        "CREATE_SESSION",
+        "RECLAIM_COMPLETE",
+    ];
     let told = names.map(|name| Procedure(name.as_bytes()).is_getting_client_id());
     assert_eq!(told, [Some(true), None, None, Some(true), Some(false)]);
 }

@@ -102,6 +102,8 @@ fn the_back_off_doubles_and_only_a_reply_resets_it() {
         (history.next_start(1000, 499), history.last_cause()),
         (1249, Some(0))
     );
+    history.note_cause(7);
+    assert_eq!(history.last_cause(), Some(7));
     history.reset_backoff();
     assert_eq!(fail(&mut history), 125);
     assert_eq!(history.replied(4000), Some(4000));

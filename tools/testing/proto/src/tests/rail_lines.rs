@@ -62,21 +62,47 @@ fn a_mistake_is_named() {
     for (text, why) in [
         ("nas", "\"nas\" is not an IP address"),
         ("standby 192.0.2.1", "\"standby\" is not an IP address"),
-        ("192.0.2.1 from 192.0.2.2 from 192.0.2.3", "\"from\" is not an IP address"),
+        (
+            "192.0.2.1 from 192.0.2.2 from 192.0.2.3",
+            "\"from\" is not an IP address",
+        ),
         ("192.0.2.1 from", "an address must follow \"from\""),
         ("remove", "an address must follow \"remove\""),
-        ("remove 192.0.2.1 192.0.2.2", "\"remove\" takes only the mount's address"),
-        ("192.0.2.1 from 2001:db8::2", "192.0.2.1 from 2001:db8::2 mixes IPv4 and IPv6"),
-        ("192.0.2.1 192.0.2.2 192.0.2.1 standby", "192.0.2.1 is listed twice"),
-        ("192.0.2.1 drain 192.0.2.2 drain", "it would drain every rail"),
+        (
+            "remove 192.0.2.1 192.0.2.2",
+            "\"remove\" takes only the mount's address",
+        ),
+        (
+            "192.0.2.1 from 2001:db8::2",
+            "192.0.2.1 from 2001:db8::2 mixes IPv4 and IPv6",
+        ),
+        (
+            "192.0.2.1 192.0.2.2 192.0.2.1 standby",
+            "192.0.2.1 is listed twice",
+        ),
+        (
+            "192.0.2.1 drain 192.0.2.2 drain",
+            "it would drain every rail",
+        ),
         ("trust", "it has no address"),
     ] {
         assert_eq!(refusal(text), why);
     }
-    for unusable in ["0.0.0.0", "::", "255.255.255.255", "224.0.0.1", "ff02::1", "fe80::1"] {
+    for unusable in [
+        "0.0.0.0",
+        "::",
+        "255.255.255.255",
+        "224.0.0.1",
+        "ff02::1",
+        "fe80::1",
+    ] {
         assert!(refusal(unusable).starts_with(&format!("{unusable} is a wildcard, ")));
     }
-    let rails = |count| (1..=count).map(|host| format!("192.0.2.{host} ")).collect::<String>();
+    let rails = |count| {
+        (1..=count)
+            .map(|host| format!("192.0.2.{host} "))
+            .collect::<String>()
+    };
     assert_eq!(Line::parse(&rails(64)).unwrap().entries().count(), 64);
     assert_eq!(refusal(&rails(65)), "a server can have at most 64 rails");
 }

@@ -54,9 +54,11 @@ impl NumaNode {
     pub(crate) fn nearby_cpus(self) -> u32 {
         // SAFETY: By the type invariant, any number but `NUMA_NO_NODE` is a possible node's.
         let own = (self.0 != Self::ANY.0).then(|| unsafe { bindings::rpcrdma_node_cpus(self.0) });
-        // SAFETY: `num_online_cpus` has no requirements.
-        own.filter(|count| *count > 0)
-            .unwrap_or_else(|| unsafe { bindings::rpcrdma_online_cpus() })
+        match own {
+            Some(count @ 1..) => count,
+            // SAFETY: `num_online_cpus` has no requirements.
+            _ => unsafe { bindings::rpcrdma_online_cpus() },
+        }
     }
 }
 

@@ -42,14 +42,13 @@ pub fn states(rows: &[Row], width: usize) -> String {
 }
 
 fn list(heading: &str, lines: &[String]) -> String {
-    let lines: String = lines
-        .iter()
-        .map(|line| format!("\n  {}", line.escape_debug()))
-        .collect();
-    format!(
+    let start = format!(
         "{heading}:{}\n",
-        if lines.is_empty() { " nothing" } else { &lines }
-    )
+        if lines.is_empty() { " nothing" } else { "" }
+    );
+    lines.iter().fold(start, |text, line| {
+        format!("{text}  {}\n", line.escape_debug())
+    })
 }
 
 pub fn report(path: &Path, module: &Module, json: bool) -> Result<String> {

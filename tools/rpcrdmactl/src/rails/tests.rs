@@ -143,9 +143,8 @@ fn a_bad_line_is_named_with_its_number() {
             "{message}"
         );
     }
-    let many: String = (0..257)
-        .map(|n| format!("10.0.{}.{}\n", n / 200, n % 200 + 1))
-        .collect();
+    let many =
+        Vec::from_iter((0..257).map(|n| format!("10.0.{}.{}", n / 200, n % 200 + 1))).join("\n");
     assert!(meaning(many).unwrap_err().contains("line 257: at most 256"));
 }
 

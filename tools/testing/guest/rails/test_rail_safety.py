@@ -35,7 +35,7 @@ class LostReplies:
         self.mount = rig.pair.mount(version, "timeo=6000")
         self.wire = self.rails.settle(self.mount)
         client = rig.pair.client
-        # On any transport, nfsd runs an NFSv4.0 owner's first OPEN again: it has yet to be confirmed.
+        # On any transport, nfsd runs an NFSv4.0 owner's first OPEN again, as it is unconfirmed.
         client.run(f": >{self.mount}/first")
         with self.server.nfsd.frozen():
             self.jobs = [client.start(f"cd {self.mount}/{n}; {c}") for n, c in CALLS.items()]

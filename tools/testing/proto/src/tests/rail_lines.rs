@@ -98,11 +98,7 @@ fn a_mistake_is_named() {
     ] {
         assert!(refusal(unusable).starts_with(&format!("{unusable} is a wildcard, ")));
     }
-    let rails = |count| {
-        (1..=count)
-            .map(|host| format!("192.0.2.{host} "))
-            .collect::<String>()
-    };
+    let rails = |count| Vec::from_iter((1..=count).map(|host| format!("192.0.2.{host}"))).join(" ");
     assert_eq!(Line::parse(&rails(64)).unwrap().entries().count(), 64);
     assert_eq!(refusal(&rails(65)), "a server can have at most 64 rails");
 }

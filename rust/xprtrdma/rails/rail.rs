@@ -85,6 +85,10 @@ impl RailState {
             .or(self.local.map(|local| local.address.ip()))
     }
 
+    pub(super) fn is_down_for(&self, reason: Reason) -> bool {
+        self.health.state() == State::Down && self.last_error == Some(reason)
+    }
+
     /// Forgets whether it works, and where it leads.
     pub(super) fn forget(&mut self) {
         (self.health, self.has_matched) = (Health::default(), false);
@@ -112,10 +116,14 @@ impl RailState {
         report: &Report,
         is_needed: bool,
     ) {
-        let (now, reason) = (os::now(), report.reason);
+        let now = os::now();
         let was_down = self.health.state() == State::Down;
         self.local = report.local.or(self.local);
-        self.last_error = Some(reason);
+        // A flush is only ever the result of something else, which may be known already.
+        let known = self
+            .last_error
+            .filter(|_| was_down && report.reason.is_flush());
+        let reason = *self.last_error.insert(known.unwrap_or(report.reason));
         self.health.on_fault(fault, report.began, now, is_needed);
         if self.health.state() != State::Down {
             return;
@@ -175,14 +183,13 @@ impl RailState {
             " connections={connections} failures={}",
             self.failures
         );
-        let mismatch = match self
-            .last_error
-            .filter(|_| self.health.state() == State::Down)
-        {
-            Some(Reason::GaveUp(Cause::OtherServer)) => "other-server",
-            Some(Reason::GaveUp(Cause::ServerUnproven)) => "unproven",
-            _ => "-",
-        };
+        let mismatch = [
+            (Cause::OtherServer, "other-server"),
+            (Cause::ServerUnproven, "unproven"),
+        ]
+        .into_iter()
+        .find(|(cause, _)| self.is_down_for(Reason::GaveUp(*cause)))
+        .map_or("-", |(_, name)| name);
         write!(
             output,
             " held_ms={} mismatch={mismatch}",

@@ -444,7 +444,6 @@ impl Roster {
                 .map(|local| local.port)
                 .filter(|port| port.device == device);
             let reason = match (port, event) {
-                _ if rail.health.state() == State::Down => continue,
                 (Some(_), DeviceEvent::Fatal(_)) => Reason::DeviceFatal,
                 (Some(_), DeviceEvent::Removed) => Reason::DeviceRemoved,
                 (Some(port), DeviceEvent::PortDown(number)) if number == port.number => {
@@ -452,7 +451,10 @@ impl Roster {
                 }
                 _ => continue,
             };
-            self.take_down(index, reason);
+            // Each transport passes the event on.
+            if !rail.is_down_for(reason) {
+                self.take_down(index, reason);
+            }
         }
     }
 

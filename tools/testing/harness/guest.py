@@ -165,6 +165,16 @@ class Guest(Machine):
     def remove_device(self, name: str = "", timeout: float = 60) -> None:
         self.run(f"rdma link delete {name or self.device}", timeout)
 
+    def revive_manager(self, name: str, netdev: str) -> None:
+        """Replaces an rxe that can no longer send connection management messages.
+
+        If one is on its way out just as the port goes down or changes its GIDs, rxe fails the
+        management QP for good, where an adapter would fail only that message.
+        """
+        if "type GSI state ERR" in self.run(f"rdma resource show qp link {name}").stdout:
+            self.remove_device(name)
+            self.add_device("rxe", netdev, name)
+
     def sysctl(self, name: str, value: int | None = None) -> int:
         """Sets, if given a value, and reads a file under /proc/sys/sunrpc."""
         path = f"/proc/sys/sunrpc/{name}"

@@ -8,6 +8,7 @@ so they include starting a process in an emulated guest.
 """
 
 import argparse
+import sys
 import time
 from collections.abc import Iterator
 
@@ -40,6 +41,7 @@ def measure(pair: Pair, provider: str, hold: float) -> Iterator[Row]:
         began = time.monotonic()
         rails.wait_until_even(4)
         back = time.monotonic() - began
+        print(f"bench: {provider}, {loss.name}: {resume:.1f} s", file=sys.stderr, flush=True)
         yield {"provider": provider, "loss": loss.name, "resume": resume, "return": back}
     work.finish()
     pair.reset()

@@ -134,8 +134,7 @@ class Rails:
     def port_down(self, wire: Wire, side: str) -> Iterator[None]:
         """The other end does not notice, as behind a switch.
 
-        rxe can lose its management QP if the interface is taken down, and siw need not notice a
-        lost carrier.
+        rxe loses its carrier. siw need not notice that, so its interface is taken down.
         """
         guest = self.rig.hosts[side].guest
 
@@ -151,6 +150,7 @@ class Rails:
         finally:
             switch(True)
             guest.run(f"ip address replace {guest.address6}/64 dev eth0 nodad")
+            guest.revive_manager(wire.device, wire.interface)
 
     @contextlib.contextmanager
     def crashed(self, wire: Wire, side: str) -> Iterator[None]:

@@ -38,17 +38,6 @@ def start(rig):
     return rig.run(mount)
 
 
-def revive_manager(guest):
-    """Replaces an rxe that can no longer send connection management messages.
-
-    A failover replaces the port's GIDs. If a message is on its way out just then, rxe fails the
-    management QP for good, where an adapter would fail only that message.
-    """
-    if "type GSI state ERR" in guest.run("rdma resource show qp link rxebond").stdout:
-        guest.remove_device("rxebond")
-        guest.add_device("rxe", "bond0", "rxebond")
-
-
 def fail_over(rig, guest):
     """Changes the active port, and waits until both ends have only the same new connection."""
     client, server = rig.pair.client, rig.pair.server
@@ -56,7 +45,7 @@ def fail_over(rig, guest):
     guest.write(ACTIVE_PORT, "eth1" if guest.read(ACTIVE_PORT).strip() == "eth2" else "eth2")
 
     def replaced():
-        revive_manager(guest)
+        guest.revive_manager("rxebond", "bond0")
         new = client.connection("client")
         peers = [row["peer"] for row in server.connections("server")]
         return new["state"] == "connected" and new["local"] != old and peers == [new["local"]]

@@ -20,7 +20,7 @@ from harness import GuestError
 from harness.fault import QpEvent, Verb
 
 from .allocations import Allocations
-from .rails import LOSSES, Loss, Rails
+from .rails import LOSSES, Loss, Rails, spread
 from .rig import Host, Rig
 from .workload import DEADLINE, Victim, Workload
 
@@ -149,7 +149,13 @@ class Chaos:
 
     def _lose_rail(self, loss: Loss) -> None:
         """Some are long enough for the connections to move. Other faults strike the first wire."""
-        with loss.inflict(self._rails, self._rails.wires[1]):
+        rails, wire = self._rails, self._rails.wires[1]
+        # So many faults get a rail held out for minutes. A new line has no such record.
+        if rails.state(wire)["held_ms"]:
+            rails.set(f"remove {wire.server}")
+            self._set_rails()
+        rails.client.wait_until(lambda: spread(rails.client)[wire.server], "a connection to lose")
+        with loss.inflict(rails, wire):
             self._pause(self._random.choice((0.5, 0.5, 4)))
 
     def _qp_event(self, host: Host) -> None:
@@ -241,6 +247,10 @@ class Chaos:
                     self._check()
                     on_check(number)
             self._check()
+            # Reading the files recalls their delegations, and a lost path for callbacks is mended
+            # only at the client's next call.
+            paths = " ".join(str(work.mount) for work in self._works)
+            self.rig.pair.client.start(f"while sleep 1; do stat -f {paths} >/dev/null; done")
             return sum(work.finish(DEADLINE).operations for work in self._works)
         except (GuestError, OSError) as error:
             error.add_note(f"Fault {len(self._history)}; the latest were {self._history[-8:]}")

@@ -62,8 +62,8 @@ use kernel::{
     sync::Arc, //
 };
 
-/// A server confirms a new client ID only from the address that asked for it (RFC 8881, 18.36.3),
-/// and NFS does not recover from that refusal. After a lease, the server has forgotten the ID.
+/// `nfsd4_create_session` confirms a new client ID only from the address that asked for it, and NFS
+/// does not recover from its `NFS4ERR_CLID_INUSE`. After a lease, the server has forgotten the ID.
 const UNCONFIRMED_FOR: Millis = 120_000;
 
 /// How many moves a transport may log in a burst.

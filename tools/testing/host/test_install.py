@@ -47,6 +47,8 @@ class TestMakeInstall:
         assert "install rpcrdma " in system.run(f"modprobe -c -S {system.kernel.release}")
         assert "doctor" in system.run("/usr/local/sbin/rpcrdmactl --help")
         assert system.written("/usr/local/share/man/man8/rpcrdmactl.8").is_file()
+        wanted = "/usr/local/lib/systemd/system/remote-fs.target.wants/rpcrdma-rails.service"
+        assert "rpcrdmactl rails apply" in system.run(f"cat {wanted}")
         assert system.run("find build -name metadata -o -name libcore.rlib") == ""
         assert system.run("git status --porcelain") == ""
 
@@ -60,7 +62,14 @@ class TestMakeInstall:
     @pytest.mark.parametrize(
         ("goal", "others"),
         [
-            ("install DESTDIR", ["usr/sbin/rpcrdmactl", "usr/share/man/man8/rpcrdmactl.8"]),
+            (
+                "install DESTDIR",
+                [
+                    "usr/lib/systemd/system/rpcrdma-rails.service",
+                    "usr/sbin/rpcrdmactl",
+                    "usr/share/man/man8/rpcrdmactl.8",
+                ],
+            ),
             ("install-module INSTALL_MOD_PATH", []),
         ],
         ids=["DESTDIR", "INSTALL_MOD_PATH"],

@@ -9,6 +9,7 @@ use super::{
     remote,
 };
 use crate::{
+    cli::Exit,
     connections::Row,
     network::Adapter,
     rails::{line::Entry, live},
@@ -75,7 +76,7 @@ fn try_rail(
     }
     let (mut steps, server) = (Findings::default(), (rail.destination, port).into());
     let tried = try_path(&mut steps, server, rail.source, ports, clock);
-    match tried.err().or(state.and_then(is_refused)) {
+    match state.and_then(is_refused).or(tried.err()) {
         Some(problem) => Err(Problem {
             check: "rail",
             message: format!("{rail}: {}", problem.message),
@@ -115,15 +116,19 @@ pub fn examine(
                 .map(|tried| tried.join().expect("a probe does not panic")),
         )
     });
-    let mut last = None;
+    let mut problems = Vec::new();
     for result in results {
         match result {
             Ok(message) => found.ok("rail", message),
-            Err(problem) => found
-                .0
-                .extend(last.replace(problem).map(Problem::into_finding)),
+            Err(problem) => problems.push(problem),
         }
     }
+    // The last gives the verdict, and so should be one that is certain.
+    problems.sort_by_key(|problem| problem.exit == Exit::Problem);
+    let last = problems.pop();
+    found
+        .0
+        .extend(problems.into_iter().map(Problem::into_finding));
     Some(last.map_or(Ok(()), Err))
 }
 

@@ -58,6 +58,13 @@ fn a_line_may_be_empty_or_remove_one() {
 }
 
 #[test]
+fn an_option_may_stand_anywhere_and_twice() {
+    let line = Line::parse("trust any-source 192.0.2.1 trust standby any-source").unwrap();
+    assert_eq!(line.options.to_string(), " any-source trust");
+    assert!(line.entries().all(|entry| entry.is_standby));
+}
+
+#[test]
 fn a_mistake_is_named() {
     for (text, why) in [
         ("nas", "\"nas\" is not an IP address"),

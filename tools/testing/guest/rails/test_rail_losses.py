@@ -233,7 +233,9 @@ def test_checks_that_lack_memory_do_not_spin(rig):
     wire = rails.settle(work.mount)
     rig.client.fail("create_qp", times=FOR_EVER, error=errno.ENOMEM)
     began = time.monotonic()
-    rails.set("192.0.2.1 198.51.100.1 198.51.100.1 from 198.51.100.2")
+    # A third rail changes how ties are broken, and the connection's own attempts would count too.
+    both = " ".join(each.server + " standby" * (each != wire) for each in rails.wires)
+    rails.set(f"{both} 198.51.100.1 from 198.51.100.2 standby")
     rig.client.wait_for("failed_create_qp", 3)
     assert rig.client.count("failed_create_qp") <= time.monotonic() - began + 1
     rails.wait_until_all_on(wire, 1)

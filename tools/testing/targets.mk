@@ -30,7 +30,7 @@ FUZZ_FLAGS := -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=3 \
 
 .PHONY: demo shell check test test-all test-debug test-suites lint soak fuzz fuzz-live mutants
 .PHONY: bench bench-recovery bench-failover rust-analyzer rustdoc gdb
-.PHONY: lab-kernel lab-module fault-module strict-drivers lab-crates suite-programs
+.PHONY: lab-kernel lab-module emulation-module fault-module strict-drivers lab-crates suite-programs
 .PHONY: stable-modules arm64-modules lint-sources clippy-stock clippy-stable ganesha
 .PHONY: pytest-check pytest-test pytest-all
 
@@ -138,14 +138,14 @@ pytest-check pytest-test pytest-all: lab-module lab-crates
 lab-kernel:
 	@$(LAB) tools/testing/lab/kernel $(KERNEL)
 
-lab-module: lab-kernel
+lab-module: lab-kernel $(if $(filter arm64%,$(KERNEL)),,emulation-module)
 	@echo 'lab: building rpcrdma.ko for the $(KERNEL) kernel'
 	@$(LAB_BUILD) build/$(KERNEL) $(LAB_FLAGS)
 
-fault-module: lab-kernel
-	@$(OFFLINE) mkdir -p build/$(KERNEL)/fault
-	@$(OFFLINE) cp -rsf /src/tools/testing/fault build/$(KERNEL)
-	@$(LAB_KBUILD) M=/src/build/$(KERNEL)/fault modules
+emulation-module fault-module: %-module: lab-kernel
+	@$(OFFLINE) mkdir -p build/$(KERNEL)/$*
+	@$(OFFLINE) cp -rsf /src/tools/testing/$* build/$(KERNEL)
+	@$(LAB_KBUILD) M=/src/build/$(KERNEL)/$* modules
 
 strict-drivers: fault-module build/$(KERNEL)/strict/Kbuild
 	@echo 'lab: building the strict rxe and siw for the $(KERNEL) kernel'

@@ -22,6 +22,24 @@ def test_guests_have_two_processors(pair):
     assert [guest.run("nproc").stdout for guest in pair.guests] == ["2\n", "2\n"]
 
 
+@pytest.mark.slow
+def test_patching_running_code_is_survived(pair):
+    """Under emulation, about one patch in a thousand leaves a stale int3."""
+    guest = pair.client
+    emulated = "kvm" not in guest.qemu_args
+
+    def repairs():
+        return int(guest.read("/sys/module/retranslate/parameters/repairs"))
+
+    def patch():
+        race = guest.kernel.output / "emulation/patch_race.ko"
+        guest.run(f"taskset 1 insmod {race} flips=5000; rmmod patch_race")
+        return (repairs() > before) == emulated
+
+    before = repairs()
+    guest.wait_until(patch, "a stale translation", 300)
+
+
 def test_failures_are_noticed(pair):
     guest = pair.client
     with pytest.raises(GuestError, match="exit status 3"):

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from .agent import GuestError, Job
+from .boards import X86_64
 from .kernel import Kernel
 from .machine import Machine
 from .nfs import Mount, Nfsd
@@ -38,6 +39,7 @@ link set eth0 mtu 9000 up
 address add {address}/24 dev eth0
 address add {address6}/64 dev eth0 nodad
 END
+{retranslate}
 for cpu in /sys/devices/system/cpu/cpu[1-9]*; do
     [ ! -e "$cpu" ] || echo 1 >"$cpu/online"
 done
@@ -91,6 +93,7 @@ class Guest(Machine):
         self.nfsd = Nfsd(self)
         self._deferred: list[str] = []
         modules = self.kernel.module_tree("c")
+        retranslate = self.kernel.output / "emulation/retranslate.ko"
         super().power_on()
         self._booting = self.start(
             SET_UP.format(
@@ -102,6 +105,7 @@ class Guest(Machine):
                 else "ip link add eth0 type dummy",
                 address=self.address,
                 address6=self.address6,
+                retranslate=f"insmod {retranslate}" if self.kernel.board is X86_64 else "",
             )
         )
 

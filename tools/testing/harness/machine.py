@@ -64,8 +64,8 @@ class Machine:
         kernel, board = self.kernel, self.kernel.board
         for name, flags in PORTABLE.items():
             program(name, *flags, machine=board.machine)
-        # Booting patches much running code. Under emulation, a second processor can keep a stale
-        # translation of that and oops on an int3, so it stays offline until Guest has set up.
+        # Booting patches much running code, so the other processors stay offline until Guest has
+        # loaded emulation/retranslate.c.
         append = (
             "maxcpus=1 loglevel=5 printk.devkmsg=on printk.time=1 panic=-1 oops=panic "
             f"mitigations=off nokaslr norandmaps cryptomgr.notests {board.kernel_args} "

@@ -9,6 +9,7 @@
  */
 #include <linux/kdebug.h>
 #include <linux/module.h>
+#include <linux/pgtable.h>
 #include <asm/text-patching.h>
 
 static unsigned int repairs;
@@ -18,11 +19,17 @@ module_param(repairs, uint, 0444);
 static void touch(u8 *code)
 {
 	unsigned long cr0 = read_cr0();
+	unsigned int level;
+	pte_t *entry = lookup_address((unsigned long)code, &level);
+	bool was_dirty = pte_flags(ptep_get(entry)) & _PAGE_DIRTY;
 
 	asm volatile("mov %1, %%cr0; lock orb $0, %0; mov %2, %%cr0"
 		     : "+m"(*code)
 		     : "r"(cr0 & ~X86_CR0_WP), "r"(cr0)
-		     : "cc");
+		     : "cc", "memory");
+	/* The kernel takes a read-only page that is dirty for a shadow stack. */
+	if (!was_dirty)
+		clear_bit(_PAGE_BIT_DIRTY, (unsigned long *)entry);
 }
 
 static int on_trap(struct notifier_block *block, unsigned long event, void *data)

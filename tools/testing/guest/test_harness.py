@@ -24,7 +24,7 @@ def test_guests_have_two_processors(pair):
 
 @pytest.mark.slow
 def test_patching_running_code_is_survived(pair):
-    """Under emulation, about one patch in a thousand leaves a stale int3."""
+    """QEMU loses the race when this machine interrupts it, so the other guest is kept busy."""
     guest = pair.client
     emulated = "kvm" not in guest.qemu_args
 
@@ -36,6 +36,7 @@ def test_patching_running_code_is_survived(pair):
         guest.run(f"taskset 1 insmod {race} flips=5000; rmmod patch_race")
         return (repairs() > before) == emulated
 
+    pair.server.start("while :; do sleep 0.001; done")
     before = repairs()
     guest.wait_until(patch, "a stale translation", 300)
 

@@ -9,7 +9,7 @@
 //! | `report` | what became of a connection over a rail |
 //! | `check` | a connection that only finds that out |
 //! | `rail` | one rail's health, log lines and status |
-//! | `roster` | one server's rails, and the transports that use them |
+//! | `roster` | one server's rails, and the transports that use them; `roster/evidence` judges the rails |
 //! | `group` | a roster's lock, and the worker that starts its checks |
 //! | `table` | all groups, and their files in `/proc` |
 //!
@@ -31,6 +31,7 @@ pub(super) use self::{
     },
     roster::{
         Outlook,
+        Roster,
         User, //
     },
     table::{

@@ -11,6 +11,7 @@ use super::{
         Group,
         Outlook,
         Report,
+        Roster,
         Stage,
         Table,
         User, //
@@ -137,6 +138,16 @@ impl Routing {
         self.group.is_some()
     }
 
+    /// [`Group::locked`], if it has rails.
+    fn locked<R>(&self, action: impl FnOnce(&mut Roster) -> R) -> Option<R> {
+        Some(self.group.as_ref()?.locked(action))
+    }
+
+    /// [`Group::change`], if it has rails.
+    fn change<R>(&self, action: impl FnOnce(&mut Roster) -> R) -> Option<R> {
+        Some(self.group.as_ref()?.as_arc_borrow().change(action))
+    }
+
     /// Joins the rails that the server has now, if it has any.
     pub(super) fn refresh(&mut self) -> Result {
         let Some(server) = self.server else {
@@ -164,11 +175,8 @@ impl Routing {
 
     /// This must be called before the transport goes.
     pub(super) fn leave(&mut self) {
-        if let Some(group) = self.group.take() {
-            group
-                .as_arc_borrow()
-                .change(|roster| roster.leave(self.user.id));
-        }
+        self.change(|roster| roster.leave(self.user.id));
+        self.group = None;
     }
 
     /// Notes that a client ID has been asked for, or else that it has been confirmed.
@@ -188,10 +196,7 @@ impl Routing {
     fn pin(&self) -> Option<IpAddr> {
         let may_replay = self.has_sessions
             || self.xprt.has_backchannel()
-            || self
-                .group
-                .as_ref()
-                .is_some_and(|group| group.locked(|roster| roster.allows_any_source()));
+            || self.locked(|roster| roster.allows_any_source()) == Some(true);
         let is_pinned = self.is_unconfirmed() || !may_replay && self.xprt.unanswered() > 0;
         self.previous
             .filter(|_| is_pinned)
@@ -214,18 +219,13 @@ impl Routing {
         self.attempts = self.attempts.wrapping_add(1);
 
         let pin = self.pin();
-        let chosen = self
-            .group
-            .as_ref()
-            .and_then(|group| group.locked(|roster| roster.choose(self.user, pin, self.attempts)));
+        let chosen = self.locked(|roster| roster.choose(self.user, pin, self.attempts));
         // If no listed rail has the source, it goes back the way that it came.
         let previous = self
             .previous
             .filter(|_| pin.is_some())
             .map(|previous| previous.route);
-        let rail = chosen
-            .or(previous.and_then(|route| route.rail))
-            .filter(|_| self.has_rails());
+        let rail = chosen.and_then(|rail| rail.or_else(|| previous?.rail));
         if let Some(rail) = rail {
             return Ok(Route {
                 source: rail.source.or(pin),
@@ -235,11 +235,7 @@ impl Routing {
         let was_direct =
             previous.is_none_or(|route| route.rail.is_none() && route.source.is_none());
         let source = pin.filter(|_| self.has_rails() || !was_direct);
-        if self
-            .group
-            .as_ref()
-            .is_some_and(|group| group.locked(|roster| roster.is_removed()))
-        {
+        if self.locked(|roster| roster.is_removed()) == Some(true) {
             self.leave();
         }
         Ok(Route {
@@ -249,9 +245,8 @@ impl Routing {
     }
 
     fn outlook_with(&self, route: &Route, pin: Option<IpAddr>) -> Outlook {
-        self.group.as_ref().map_or_else(Outlook::default, |group| {
-            group.locked(|roster| roster.outlook(self.user, route.rail, pin))
-        })
+        self.locked(|roster| roster.outlook(self.user, route.rail, pin))
+            .unwrap_or_default()
     }
 
     /// Where the connection would stand if it ended now.
@@ -267,25 +262,19 @@ impl Routing {
     /// Says why a connection that works should move between two calls, if it should.
     pub(super) fn advise(&self, route: &Route, may_move: bool) -> Option<Motive> {
         let may_move = may_move && !self.is_unconfirmed();
-        self.group.as_ref()?.locked(|roster| {
+        self.locked(|roster| {
             roster.place(self.user, route.rail);
             may_move.then(|| roster.advise(self.user, route.rail))?
-        })
+        })?
     }
 
     /// Has the rails checked, because a connection has fallen silent.
     pub(super) fn on_silence(&self, now: Millis) {
-        if let Some(group) = &self.group {
-            group.as_arc_borrow().change(|roster| roster.doubt_all(now));
-        }
+        self.change(|roster| roster.doubt_all(now));
     }
 
     pub(super) fn on_device_event(&self, device: DeviceKey, event: DeviceEvent) {
-        if let Some(group) = &self.group {
-            group
-                .as_arc_borrow()
-                .change(|roster| roster.on_device_event(device, event));
-        }
+        self.change(|roster| roster.on_device_event(device, event));
     }
 
     /// Takes in the answer to a greeting. An error means that the connection must not be used.
@@ -295,17 +284,13 @@ impl Routing {
         local: Option<LocalEnd>,
         identity: Identity,
     ) -> Result<(), Reason> {
-        let group = self.group.as_ref().ok_or(Reason::Closed)?;
-        group
-            .as_arc_borrow()
-            .change(|roster| roster.on_answer(rail, local, identity))
+        self.change(|roster| roster.on_answer(rail, local, identity))
+            .unwrap_or(Err(Reason::Closed))
     }
 
     /// Notes a connection that has come up. Returns whether that was a move, which it logs.
     pub(super) fn on_connected(&mut self, route: Route, local: LocalEnd) -> bool {
-        if let Some(group) = &self.group {
-            group.locked(|roster| roster.set_connected(self.user, route.rail));
-        }
+        self.locked(|roster| roster.set_connected(self.user, route.rail));
         let previous = mem::replace(&mut self.previous, Some(Previous { route, local }));
         let Some((from, why)) = previous.zip(self.departure.take()) else {
             return false;
@@ -345,9 +330,6 @@ impl Routing {
         if stage == Stage::Up && reason != Reason::Closed {
             self.departure = Some(Departure::Lost(reason));
         }
-        let Some(group) = &self.group else {
-            return false;
-        };
         let report = route.rail.map(|rail| Report {
             rail,
             local,
@@ -355,7 +337,7 @@ impl Routing {
             stage,
             reason,
         });
-        group.as_arc_borrow().change(|roster| {
+        self.change(|roster| {
             roster.set_connected(self.user, None);
             report.inspect(|report| roster.on_report(report));
         });

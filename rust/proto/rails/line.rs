@@ -150,36 +150,52 @@ fn address(word: &str) -> Result<IpAddr, LineError<'_>> {
     }
 }
 
-fn entries(text: &str) -> impl Iterator<Item = Result<Entry, LineError<'_>>> {
-    let mut words = words(text)
-        .filter(|word| !Options::default().take(word))
-        .peekable();
+/// What a line says of one destination, before its addresses have been read.
+pub(crate) struct Clause<'a> {
+    pub(crate) destination: &'a str,
+    /// The word after `from`.
+    pub(crate) source: Option<Result<&'a str, LineError<'a>>>,
+    pub(crate) is_standby: bool,
+    pub(crate) is_drained: bool,
+}
+
+/// Groups a line's words, which must be without its [`Options`].
+pub(crate) fn clauses<'a>(
+    words: impl Iterator<Item = &'a str>,
+) -> impl Iterator<Item = Clause<'a>> {
+    let mut words = words.peekable();
     iter::from_fn(move || {
-        let first = words.next()?;
-        Some(address(first).and_then(|destination| {
-            let (mut source, mut is_standby, mut is_drained) = (None, false, false);
-            loop {
-                let mut take = |keyword| words.next_if(|word| is(word, keyword)).is_some();
-                if take("standby") {
-                    is_standby = true;
-                } else if take("drain") {
-                    is_drained = true;
-                } else if source.is_none() && take("from") {
-                    source = Some(address(
-                        words.next().ok_or(LineError::MissingAddress("from"))?,
-                    )?);
-                } else {
-                    return Ok(Entry {
-                        rail: Rail {
-                            destination,
-                            source,
-                        },
-                        is_standby,
-                        is_drained,
-                    });
-                }
+        let mut clause = Clause {
+            destination: words.next()?,
+            source: None,
+            is_standby: false,
+            is_drained: false,
+        };
+        loop {
+            let mut take = |keyword| words.next_if(|word| is(word, keyword)).is_some();
+            if take("standby") {
+                clause.is_standby = true;
+            } else if take("drain") {
+                clause.is_drained = true;
+            } else if clause.source.is_none() && take("from") {
+                clause.source = Some(words.next().ok_or(LineError::MissingAddress("from")));
+            } else {
+                return Some(clause);
             }
-        }))
+        }
+    })
+}
+
+fn entries(text: &str) -> impl Iterator<Item = Result<Entry, LineError<'_>>> {
+    clauses(words(text).filter(|word| !Options::default().take(word))).map(|clause| {
+        Ok(Entry {
+            rail: Rail {
+                destination: address(clause.destination)?,
+                source: clause.source.map(|word| address(word?)).transpose()?,
+            },
+            is_standby: clause.is_standby,
+            is_drained: clause.is_drained,
+        })
     })
 }
 

@@ -166,6 +166,23 @@ class Guest(Machine):
             self.device = name
         return name
 
+    def add_bond(self, address: str, mode: str) -> None:
+        """Puts an address and an adapter on a bond of eth1 and eth2."""
+        self.defer(
+            "rdma link delete rxebond; ip link delete bond0\n"
+            "ip link set eth1 down; ip link set eth2 down"
+        )
+        self.run(
+            f"""[ -d /sys/module/bonding ] || modprobe bonding max_bonds=0
+            ip -batch - <<END
+            link add bond0 type bond miimon 100 mode {mode}
+            link set eth1 master bond0
+            link set eth2 master bond0
+            link set bond0 mtu 9000 up
+            address add {address}/24 dev bond0\nEND"""
+        )
+        self.add_device("rxe", "bond0", "rxebond")
+
     def remove_device(self, name: str = "", timeout: float = 60) -> None:
         self.run(f"rdma link delete {name or self.device}", timeout)
 

@@ -167,22 +167,13 @@ pub fn line(text: &str, host: &impl Surroundings) -> Result<Vec<Listed>> {
     let (mut entries, mut options) = (Vec::<Entry>::new(), Options::default());
     let words = Vec::from_iter(words(text).filter(|word| !options.take(word)));
     let servers = servers(words.first().ok_or("it has no address")?, host)?;
-    let mut words = words.into_iter().peekable();
-    while let Some(item) = words.next() {
-        let (mut from, mut is_standby, mut is_drained) = (None, false, false);
-        while let Some(keyword) = words.peek().map(|word| word.to_ascii_lowercase()) {
-            match keyword.as_str() {
-                "standby" => is_standby = true,
-                "drain" => is_drained = true,
-                "from" if from.is_none() => {
-                    words.next();
-                    from = Some(*words.peek().ok_or("an address must follow \"from\"")?);
-                }
-                _ => break,
-            }
-            words.next();
-        }
-        for destination in destinations(item, servers.iter().all(IpAddr::is_ipv6), host)? {
+    for clause in line::clauses(words.into_iter()) {
+        let from = clause.source.transpose().map_err(|why| why.to_string())?;
+        for destination in destinations(
+            clause.destination,
+            servers.iter().all(IpAddr::is_ipv6),
+            host,
+        )? {
             let sources = from
                 .map(|word| sources(word, destination, host))
                 .transpose()?;
@@ -192,8 +183,8 @@ pub fn line(text: &str, host: &impl Surroundings) -> Result<Vec<Listed>> {
                         destination,
                         source,
                     },
-                    is_standby,
-                    is_drained,
+                    is_standby: clause.is_standby,
+                    is_drained: clause.is_drained,
                 };
                 // A pool's name or range may well hold the mount's address too.
                 if !entries.contains(&entry) {

@@ -327,16 +327,8 @@ def test_doctor_tries_every_rail(rig):
 def test_two_adapters_on_one_subnet(rig):
     """The server hears both of the client's ports, as through a switch."""
     client, server = rig.start().pair.client, rig.pair.server
-    down = "ip link set eth1 down; ip link set eth2 down"
-    server.defer(f"rdma link delete rxebond; ip link delete bond0; {down}")
-    server.run(
-        """[ -d /sys/module/bonding ] || modprobe bonding max_bonds=0
-        ip link add bond0 type bond mode broadcast
-        ip link set eth1 master bond0; ip link set eth2 master bond0
-        ip link set bond0 mtu 9000 up; ip address add 198.51.100.1/24 dev bond0"""
-    )
-    server.add_device("rxe", "bond0", "rxebond")
-    client.defer(down)
+    server.add_bond("198.51.100.1", "broadcast")
+    client.defer("ip link set eth1 down; ip link set eth2 down")
     for number in (1, 2):
         port, address = f"eth{number}", f"198.51.100.{number + 1}"
         settings = " ".join(f"net/ipv4/conf/{port}/arp_{key}=0" for key in ("ignore", "announce"))

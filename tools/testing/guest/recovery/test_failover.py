@@ -8,27 +8,9 @@ ACTIVE_PORT = "/sys/class/net/bond0/bonding/active_slave"
 OTHER = {"server": "client", "client": "server"}
 
 
-def add_bond(guest, address, mode):
-    """Puts an address and an adapter on a bond of eth1 and eth2."""
-    guest.defer(
-        "rdma link delete rxebond; ip link delete bond0\n"
-        "ip link set eth1 down; ip link set eth2 down"
-    )
-    guest.run(
-        f"""[ -d /sys/module/bonding ] || modprobe bonding max_bonds=0
-        ip -batch - <<END
-        link add bond0 type bond miimon 100 mode {mode}
-        link set eth1 master bond0
-        link set eth2 master bond0
-        link set bond0 mtu 9000 up
-        address add {address}/24 dev bond0\nEND"""
-    )
-    guest.add_device("rxe", "bond0", "rxebond")
-
-
 def add_switch(rig, side):
     """Makes an end hear, and be heard on, both of the other's ports."""
-    add_bond(rig.hosts[side].guest, ADDRESS[side], "broadcast")
+    rig.hosts[side].guest.add_bond(ADDRESS[side], "broadcast")
 
 
 def start(rig):
@@ -58,7 +40,7 @@ def fail_over(rig, guest):
 def test_bond_failover_ends_a_connection_once(rig, side):
     host = rig.hosts[side]
     add_switch(rig, OTHER[side])
-    add_bond(host.guest, ADDRESS[side], "active-backup fail_over_mac active")
+    host.guest.add_bond(ADDRESS[side], "active-backup fail_over_mac active")
     work = start(rig)
     # A disconnect seldom gets out during a failover, so the server must find the loss by itself.
     rig.pair.server.sysctl("svc_rdma/probe_interval_ms", 500)

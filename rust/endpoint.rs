@@ -27,6 +27,8 @@ mod reason;
 mod refusals;
 pub(crate) mod registry;
 pub(crate) mod status;
+pub(crate) mod terms;
+pub(crate) mod traffic;
 
 pub(crate) use self::{
     compose::{
@@ -80,7 +82,10 @@ use crate::{
         Millis, //
     }, //
 };
-use core::mem;
+use core::{
+    cell::Cell,
+    mem, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -137,6 +142,9 @@ pub(crate) trait EndpointOps: Send + Sync + Sized + 'static {
     fn on_receive(open: &mut OpenEndpoint<'_, Self>, received: Received) -> Result<(), Reason>;
 
     fn on_send_done(open: &mut OpenEndpoint<'_, Self>, done: SendDone<Self::Tag>);
+
+    /// Follows each batch of completions, even an empty one.
+    fn on_polled(_: &mut Self::State) {}
 
     /// Starts the work that had to wait, posts all that has been submitted, and tells sunrpc what
     /// it can do now.
@@ -283,6 +291,7 @@ impl<C: EndpointOps> Endpoint<C> {
             connection: &self.connection,
             qp,
             state,
+            now: Cell::new(0),
         };
         let result = action(&mut open).map_err(|reason| self.end(reason)).ok()?;
         match C::post(&mut open) {

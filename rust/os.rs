@@ -15,6 +15,7 @@
 //! }
 //! ```
 
+pub(crate) mod ages;
 pub(crate) mod bindings;
 pub(crate) mod compat;
 pub(crate) mod fifo;
@@ -32,7 +33,10 @@ pub(crate) mod trace;
 pub(crate) mod use_count;
 pub(crate) mod work;
 
-use crate::proto::Millis;
+use crate::proto::{
+    Micros,
+    Millis, //
+};
 use core::fmt;
 use kernel::{
     prelude::*,
@@ -64,6 +68,16 @@ pub(crate) fn may_log() -> bool {
 pub(crate) fn now() -> Millis {
     // SAFETY: `ktime_get` has no requirements.
     ktime_to_millis(unsafe { bindings::rpcrdma_ktime_get() })
+}
+
+/// The same clock, for timing calls.
+pub(crate) fn micros() -> Micros {
+    // SAFETY: `ktime_get` has no requirements.
+    ktime_to_micros(unsafe { bindings::rpcrdma_ktime_get() })
+}
+
+pub(crate) fn ktime_to_micros(time: bindings::ktime_t) -> Micros {
+    time as u64 / 1000
 }
 
 pub(crate) fn ktime_to_millis(time: bindings::ktime_t) -> Millis {

@@ -29,8 +29,12 @@ pub(crate) mod rails;
 pub(crate) mod read_plan;
 pub(crate) mod reply_plan;
 pub(crate) mod retry;
+pub(crate) mod timing;
 pub(crate) mod usage;
 pub(crate) mod xdr;
 
 /// A span of time, or a point on the monotonic clock, in milliseconds.
 pub(crate) type Millis = u64;
+
+/// The same in microseconds.
+pub(crate) type Micros = u64;

@@ -6,12 +6,12 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `settings`, `budget`, `service`, `probed_clients` | what all connections share |
+//! | `settings`, `budget`, `clients`, `departures`, `service`, `probed_clients` | what all connections share |
 //! | `listener_shared`, `sinks`, `call`, `callbacks`, `poll_handoff` | the parts of a connection |
 //! | `connection` | its data |
-//! | `flow_control`, `errors`, `rpc` | the steps of a call |
+//! | `flow_control`, `stopwatch`, `errors`, `rpc` | the steps of a call |
 //! | `unvalidated`, `watchdog`, `accept` | the owner's steps |
-//! | `events` | what an endpoint calls |
+//! | `events`, `history_files` | what an endpoint and procfs call |
 //! | `listener`, `transport`, `backchannel` | what sunrpc calls |
 
 #![forbid(unsafe_code)]
@@ -21,10 +21,13 @@ mod backchannel;
 mod budget;
 mod call;
 mod callbacks;
+mod clients;
 mod connection;
+mod departures;
 mod errors;
 mod events;
 mod flow_control;
+mod history_files;
 mod listener;
 mod listener_shared;
 mod poll_handoff;
@@ -33,12 +36,14 @@ mod rpc;
 mod service;
 mod settings;
 mod sinks;
+mod stopwatch;
 mod transport;
 mod unvalidated;
 mod watchdog;
 
 use self::{
     backchannel::Backchannel,
+    history_files::HistoryFiles,
     service::{
         Services,
         SERVICES, //
@@ -63,6 +68,7 @@ pub(crate) struct Registration {
     _backchannel_class: client::Registration<Backchannel>,
     _services: Published<Services>,
     _counters: Table,
+    _files: HistoryFiles,
     _settings: Table,
 }
 
@@ -72,6 +78,7 @@ impl Registration {
         Ok(Self {
             _settings: settings::register()?,
             _counters: Table::counters(settings::DIRECTORY, services.clone())?,
+            _files: HistoryFiles::new(&services)?,
             _services: SERVICES.publish(services)?,
             _backchannel_class: client::Registration::new()?,
             _class: server::Registration::new()?,

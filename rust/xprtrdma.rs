@@ -10,7 +10,7 @@
 //! | `rails` | the several ways to one server, which all its mounts share |
 //! | `statistics`, `path`, `routing`, `shared` | what lasts as long as a mount |
 //! | `staging`, `calls`, `resends`, `connection`, `pools` | a connection's data |
-//! | `flow_control`, `chunks`, `backchannel`, `moves`, `rpc` | the steps of a call |
+//! | `stopwatch`, `flow_control`, `chunks`, `backchannel`, `moves`, `rpc` | the steps of a call |
 //! | `watchdog`, `connect` | the owner's steps |
 //! | `events` | what an endpoint calls |
 //! | `transport` | what sunrpc calls |
@@ -38,6 +38,7 @@ mod settings;
 mod shared;
 mod staging;
 mod statistics;
+mod stopwatch;
 mod transport;
 mod watchdog;
 

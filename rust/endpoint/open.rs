@@ -8,10 +8,15 @@ use super::{
     EndpointOps,
     Reason, //
 };
-use crate::ib::{
-    Posted,
-    QueuePair, //
+use crate::{
+    ib::{
+        Posted,
+        QueuePair, //
+    },
+    os,
+    proto::Micros, //
 };
+use core::cell::Cell;
 use kernel::sync::ArcBorrow;
 
 /// The proof that an endpoint is open and locked, and that [`EndpointOps::post`] will follow.
@@ -22,9 +27,19 @@ pub(crate) struct OpenEndpoint<'a, C: EndpointOps> {
     pub(crate) connection: &'a C,
     pub(crate) qp: &'a mut QueuePair<C::Tag>,
     pub(crate) state: &'a mut C::State,
+    /// Zero until the clock has been read.
+    pub(super) now: Cell<Micros>,
 }
 
 impl<C: EndpointOps> OpenEndpoint<'_, C> {
+    /// The time of this step. The clock is read once, however many calls the step deals with.
+    pub(crate) fn now(&self) -> Micros {
+        if self.now.get() == 0 {
+            self.now.set(os::micros());
+        }
+        self.now.get()
+    }
+
     /// Has at least `wanted` Receives posted, memory permitting.
     #[inline]
     pub(crate) fn post_receives(&mut self, wanted: usize) -> Result<Posted, Reason> {

@@ -49,6 +49,7 @@ impl<C: EndpointOps> OpenEndpoint<'_, C> {
                 }
             }
         }
+        C::on_polled(self.state);
         Ok(has_more || self.qp.arm())
     }
 

@@ -23,14 +23,14 @@ use crate::{
         procfs::{
             Directory,
             File,
+            Lines,
             Output,
             Reader,
-            Show, //
+            Readers, //
         },
         work::Queue, //
     }, //
 };
-use core::ptr;
 use kernel::{
     prelude::*,
     rbtree::{
@@ -57,8 +57,17 @@ static REGISTRY: Global<Registry> = Global::new();
 
 /// A mount's transport, a server's connection or a listener.
 ///
-/// The methods run under the registry's lock, so they must not wait for a peer or an endpoint.
+/// The methods must not wait for a peer or an endpoint. Those that write its line may still be
+/// called just after it has been removed, and the others run under the registry's lock.
 pub(crate) trait Member: Send + Sync + 'static {
+    /// Its number from [`Registry::new_id`].
+    fn id(&self) -> u64;
+
+    /// Whether it is a mount's transport, whose line is no secret from the mount's users.
+    fn is_for_mount(&self) -> bool {
+        false
+    }
+
     fn on_device_event(self: ArcBorrow<'_, Self>, device: DeviceKey, event: DeviceEvent);
 
     /// Has it look again at what it shares with other members.
@@ -73,9 +82,9 @@ pub(crate) trait Member: Send + Sync + 'static {
 
 #[pin_data]
 pub(crate) struct Registry {
-    /// Keyed by address.
+    /// By id.
     #[pin]
-    members: Mutex<RBTree<usize, Arc<dyn Member>>>,
+    members: Mutex<RBTree<u64, Arc<dyn Member>>>,
     last_id: Atomic<u64>,
     /// Endpoints that have ended, and whose owners have yet to run for the last time.
     lingering: Atomic<i32>,
@@ -110,14 +119,13 @@ impl Registry {
 
     /// Keeps `member` until it is removed.
     pub(crate) fn add<M: Member>(&self, member: Arc<M>) -> Result {
-        let key = Arc::as_ptr(&member).addr();
-        let node = RBTreeNode::new(key, member as Arc<dyn Member>, GFP_TRY)?;
+        let node = RBTreeNode::new(member.id(), member as Arc<dyn Member>, GFP_TRY)?;
         self.members.lock().insert(node);
         Ok(())
     }
 
     pub(crate) fn remove<M: Member>(&self, member: &M) {
-        self.members.lock().remove(&ptr::from_ref(member).addr());
+        self.members.lock().remove(&member.id());
     }
 
     pub(crate) fn wake_members(&self) {
@@ -139,11 +147,33 @@ impl DeviceHandler for Registry {
     }
 }
 
-impl Show for Registry {
-    fn show(&self, reader: &Reader, output: &Output<'_>) {
-        let is_shown =
-            |member: &&Arc<dyn Member>| reader.sees_all || reader.netns == member.netns();
-        for member in self.members.lock().values().filter(is_shown) {
+/// The members' lines: all of them for root, and those of mounts for anyone.
+///
+/// The registry's lock is held only to look a member up, so that reading holds up no connect.
+struct StatusFile(Arc<Registry>, Readers);
+
+impl StatusFile {
+    fn create(registry: &Arc<Registry>, name: &CStr, readers: Readers) -> Result<File<Self>> {
+        let contents = Arc::new(Self(registry.clone(), readers), GFP_KERNEL)?;
+        File::of_lines(&registry.directory, name, readers, contents)
+    }
+}
+
+impl Lines for StatusFile {
+    fn seek(&self, _: &Reader, from: u64) -> Option<u64> {
+        let members = self.0.members.lock();
+        members
+            .cursor_lower_bound(&from)
+            .map(|found| *found.current().0)
+    }
+
+    fn write_line(&self, reader: &Reader, id: u64, output: &Output<'_>) {
+        let member = self.0.members.lock().get(&id).cloned();
+        let is_shown = |member: &Arc<dyn Member>| {
+            (self.1 == Readers::Root || member.is_for_mount())
+                && (reader.sees_all || reader.netns == member.netns())
+        };
+        if let Some(member) = member.filter(is_shown) {
             member.write_status(output);
             writeln!(output);
         }
@@ -152,7 +182,7 @@ impl Show for Registry {
 
 /// Keeps the [`Registry`] in service. When this is dropped, every endpoint must have been ended.
 pub(crate) struct Registration {
-    _status: File<Registry>,
+    _files: [File<StatusFile>; 2],
     _client: ClientRegistration,
     _published: Published<Registry>,
     registry: Arc<Registry>,
@@ -179,7 +209,10 @@ impl Registration {
         });
         let registry = Arc::pin_init(registry, GFP_KERNEL)?;
         Ok(Self {
-            _status: File::read_only(&registry.directory, c"connections", registry.clone())?,
+            _files: [
+                StatusFile::create(&registry, c"connections", Readers::Root)?,
+                StatusFile::create(&registry, c"mounts", Readers::Anyone)?,
+            ],
             _client: ClientRegistration::new(c"rpcrdma", registry.clone())?,
             _published: REGISTRY.publish(registry.clone())?,
             registry,

@@ -6,12 +6,10 @@ use super::LocalEnd;
 use crate::{
     ib::Port,
     os::{
-        self,
         compat::GFP_TRY,
         procfs::Output,
         Stat, //
-    },
-    proto::private_data::ConnectPrivate, //
+    }, //
 };
 use core::{
     fmt,
@@ -98,76 +96,6 @@ pub(crate) fn write_last_error(output: &Output<'_>, error: Option<impl fmt::Disp
     match error {
         Some(error) => write!(output, " last_error=\"{error}\""),
         None => write!(output, " last_error=-"),
-    }
-}
-
-/// What was agreed on the latest connection, and what all of them have carried.
-#[derive(Default)]
-pub(crate) struct Traffic {
-    inline_send: Stat,
-    inline_receive: Stat,
-    remote_invalidate: Stat,
-    connected_at: Stat,
-    connects: Stat,
-    pub(crate) credits: Stat,
-    pub(crate) in_flight: Stat,
-    sends: Stat,
-    pub(crate) receives: Stat,
-    pub(crate) bytes_sent: Stat,
-    pub(crate) bytes_received: Stat,
-    pub(crate) bad_messages: Stat,
-}
-
-impl Traffic {
-    pub(crate) fn connected(&self, agreed: &ConnectPrivate) {
-        self.inline_send.set(agreed.send);
-        self.inline_receive.set(agreed.receive);
-        self.remote_invalidate.set(agreed.remote_invalidate.into());
-        self.connected_at.set((os::now() / 1000) as usize);
-        self.connects.add(1);
-    }
-
-    /// The smaller inline threshold, or zero before the first connection.
-    pub(crate) fn threshold(&self) -> usize {
-        self.inline_send.get().min(self.inline_receive.get()) as usize
-    }
-
-    /// Counts a message, with the bytes in its chunks.
-    pub(crate) fn sent(&self, bytes: usize) {
-        self.sends.add(1);
-        self.bytes_sent.add(bytes);
-    }
-
-    /// Counts a message. The bytes in its chunks are added when they have arrived.
-    pub(crate) fn received(&self, bytes: usize) {
-        self.receives.add(1);
-        self.bytes_received.add(bytes);
-    }
-
-    pub(crate) fn write(&self, output: &Output<'_>, is_connected: bool) {
-        write_stats(
-            output,
-            &[
-                ("inline_send", &self.inline_send),
-                ("inline_receive", &self.inline_receive),
-                ("remote_invalidate", &self.remote_invalidate),
-                ("credits", &self.credits),
-                ("in_flight", &self.in_flight),
-                ("connects", &self.connects),
-                ("sends", &self.sends),
-                ("receives", &self.receives),
-                ("bytes_sent", &self.bytes_sent),
-                ("bytes_received", &self.bytes_received),
-                ("bad_messages", &self.bad_messages),
-            ],
-        );
-        let age = (os::now() / 1000).saturating_sub(self.connected_at.get());
-        write!(output, " age={}", OrDash(is_connected.then_some(age)));
-        write!(
-            output,
-            " reconnects={}",
-            self.connects.get().saturating_sub(1)
-        );
     }
 }
 

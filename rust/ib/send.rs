@@ -156,6 +156,8 @@ pub(crate) struct SendQueue<T, Tail: ?Sized = [()]> {
     /// First, so that the mappings go before the buffers in the entries.
     target: Target,
     waiting: Fifo<Entry<Work<T>>>,
+    /// How many of those end a chain.
+    waiting_chains: usize,
     ledger: Ledger<Work<T>>,
     /// The last of these is kept for a probe.
     spare: Fifo<Entry<Work<T>>>,
@@ -190,6 +192,7 @@ impl<T> OwnedSendQueue<T> {
         Self {
             target,
             waiting: Fifo::default(),
+            waiting_chains: 0,
             ledger: Ledger::new(depth),
             spare,
             limits,
@@ -216,6 +219,11 @@ impl<T> SendQueue<T> {
     /// How many operations wait for room in the hardware's queue.
     pub(crate) fn backlog(&self) -> usize {
         self.waiting.len()
+    }
+
+    /// How many chains those operations belong to.
+    pub(crate) fn waiting_chains(&self) -> usize {
+        self.waiting_chains
     }
 
     /// How many operations have completed, and wait for [`SendQueue::next_done`].
@@ -288,6 +296,7 @@ impl<T> SendQueue<T> {
             entry.ends_chain = true;
             // It goes first, since what waits may be short of the very things that it frees.
             self.waiting.push_front(entry);
+            self.waiting_chains += 1;
         }
     }
 
@@ -320,6 +329,7 @@ impl<T> SendQueue<T> {
         }
         if let Some(last) = chain.back_mut() {
             last.ends_chain = true;
+            self.waiting_chains += 1;
             last.is_awaited |= self.probing == Probing::Off;
         }
         self.waiting.append(chain);
@@ -367,6 +377,7 @@ impl<T> SendQueue<T> {
             unsafe { entry.work.requests.commit(op) };
             self.transfers += u64::from(entry.work.requests.is_mapped());
             if let Some(entry) = self.waiting.pop_front() {
+                self.waiting_chains -= usize::from(entry.ends_chain);
                 self.ledger.add(entry);
             }
         }

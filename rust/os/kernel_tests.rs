@@ -49,6 +49,11 @@ mod tests {
                 );
             }
             assert_eq!(tree.get(&key).map(|(step, _)| *step), array[key]);
+            assert_eq!(
+                tree.cursor_lower_bound(&key)
+                    .map(|found| *found.current().0),
+                (key..array.len()).find(|at| array[*at].is_some())
+            );
             assert!((tree.values().map(|(step, _)| step)).eq(array.iter().flatten()));
         }
         drop(tree);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Wraps `proc_create_data`: files under `/proc` that only root may open.
+//! Wraps `proc_create_data` and `proc_create_seq_private`: files under `/proc`.
 //!
 //! # Examples
 //!
@@ -62,11 +62,47 @@ impl Output<'_> {
 pub(crate) struct Reader {
     /// The inode number of the reader's network namespace.
     pub(crate) netns: u32,
+    /// Whether that is the host's.
+    pub(crate) is_on_host: bool,
     /// Whether it is the host's network administrator, who may see every namespace.
     pub(crate) sees_all: bool,
 }
 
-/// The contents of a [`File`].
+impl Reader {
+    /// # Safety
+    ///
+    /// `file` is open, and the current task is reading it.
+    unsafe fn of(file: *mut bindings::seq_file) -> Self {
+        let net = Net::current();
+        Self {
+            netns: net.inode(),
+            is_on_host: net.is_host(),
+            // SAFETY: The `seq_file` is open.
+            sees_all: net.is_host() && unsafe { bindings::rpcrdma_opened_by_net_admin(file) },
+        }
+    }
+}
+
+/// Who may read a file.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Readers {
+    Root = 0o400,
+    Anyone = 0o444,
+}
+
+/// The contents of a [`File`] that can be long, and is therefore read a line at a time.
+///
+/// Each line has a key, and nothing is held between two calls. So a line that exists all through a
+/// reading is read exactly once.
+pub(crate) trait Lines: Send + Sync + 'static {
+    /// The lowest key that is not below `from`.
+    fn seek(&self, reader: &Reader, from: u64) -> Option<u64>;
+
+    /// Writes a line with its newline, unless it has gone or is not for this reader.
+    fn write_line(&self, reader: &Reader, key: u64, output: &Output<'_>);
+}
+
+/// The contents of a short [`File`], which only root may read.
 pub(crate) trait Show: Send + Sync + 'static {
     fn show(&self, reader: &Reader, output: &Output<'_>);
 }
@@ -178,14 +214,94 @@ impl<T: Show> File<T> {
                 .private
                 .cast::<T>()
         };
-        let net = Net::current();
-        let reader = Reader {
-            netns: net.inode(),
-            // SAFETY: The `seq_file` is open.
-            sees_all: net.is_host() && unsafe { bindings::rpcrdma_opened_by_net_admin(raw) },
-        };
+        // SAFETY: This is a read of the file.
+        let reader = unsafe { Reader::of(raw) };
         // SAFETY: `raw` is the argument of this `show` callback, which outlasts the `Output`.
         contents.show(&reader, &unsafe { Output::from_raw(raw) });
+        0
+    }
+}
+
+/// The `seq_operations`. Each requires that `seq_file` calls it, for an entry that
+/// [`File::of_lines`] made. A position is a key, and a line's token is its key plus one.
+#[expect(
+    clippy::missing_safety_doc,
+    reason = "the requirement is stated on the block"
+)]
+impl<T: Lines> File<T> {
+    const LINES: bindings::seq_operations = bindings::seq_operations {
+        start: Some(Self::start),
+        next: Some(Self::next),
+        stop: Some(Self::stop),
+        show: Some(Self::show_line),
+    };
+
+    pub(crate) fn of_lines(
+        directory: &Arc<Directory>,
+        name: &CStr,
+        readers: Readers,
+        contents: Arc<T>,
+    ) -> Result<Self> {
+        let (name, parent) = (name.as_char_ptr(), directory.0 .0.as_ptr());
+        let (operations, data) = (const { &Self::LINES }, Arc::as_ptr(&contents).cast_mut());
+        // SAFETY: The name is copied, and the operations are static and expect a `T`. The result
+        // keeps the directory and the data until it has removed the entry.
+        let raw = unsafe {
+            bindings::proc_create_seq_private(
+                name,
+                readers as u16,
+                parent,
+                operations,
+                0,
+                data.cast(),
+            )
+        };
+        // INVARIANT: The entry is new, and its directory outlasts it.
+        Ok(Self {
+            _entry: Entry(NonNull::new(raw).ok_or(ENOMEM)?),
+            _directory: directory.clone(),
+            _contents: contents,
+        })
+    }
+
+    unsafe extern "C" fn start(
+        raw: *mut bindings::seq_file,
+        position: *mut bindings::loff_t,
+    ) -> *mut c_void {
+        // SAFETY: The entry's data is a `T`, which lives while a read is running. The position is
+        // ours meanwhile.
+        unsafe {
+            let contents = &*bindings::rpcrdma_seq_data(raw).cast::<T>();
+            let Some(key) = contents.seek(&Reader::of(raw), *position as u64) else {
+                return ptr::null_mut();
+            };
+            *position = key as bindings::loff_t;
+            ptr::without_provenance_mut(key as usize + 1)
+        }
+    }
+
+    unsafe extern "C" fn next(
+        raw: *mut bindings::seq_file,
+        token: *mut c_void,
+        position: *mut bindings::loff_t,
+    ) -> *mut c_void {
+        // SAFETY: `seq_file` calls this with the same file and position as it would `start`.
+        unsafe {
+            *position = token.addr() as bindings::loff_t;
+            Self::start(raw, position)
+        }
+    }
+
+    unsafe extern "C" fn stop(_: *mut bindings::seq_file, _: *mut c_void) {}
+
+    unsafe extern "C" fn show_line(raw: *mut bindings::seq_file, token: *mut c_void) -> c_int {
+        // SAFETY: The entry's data is a `T`, which lives while a read is running. `raw` is the
+        // argument of this `show` callback, which outlasts the `Output`.
+        unsafe {
+            let contents = &*bindings::rpcrdma_seq_data(raw).cast::<T>();
+            let key = token.addr() as u64 - 1;
+            contents.write_line(&Reader::of(raw), key, &Output::from_raw(raw));
+        }
         0
     }
 }

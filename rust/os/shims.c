@@ -36,6 +36,10 @@
 /* module! has no key for this. It tells the two rpcrdma modules apart in sysfs. */
 MODULE_VERSION("0.1.0-rust");
 
+static bool configuring;
+module_param(configuring, bool, 0644);
+MODULE_PARM_DESC(configuring, "Hold up mounts and listeners until this is cleared, or for 30 s");
+
 #define SHIM(type, name, ...) \
 	type rpcrdma_##name(__VA_ARGS__); \
 	type rpcrdma_##name(__VA_ARGS__)
@@ -150,6 +154,10 @@ SHIM(void, counter_add, struct percpu_counter *c, s64 n) { percpu_counter_add(c,
 SHIM(void, counter_set, struct percpu_counter *c, s64 n) { percpu_counter_set(c, n); }
 SHIM(s64, counter_sum, struct percpu_counter *c) { return percpu_counter_sum_positive(c); }
 
+/* The module's parameter */
+SHIM(bool, is_configuring, void) { return READ_ONCE(configuring); }
+SHIM(void, end_configuring, void) { WRITE_ONCE(configuring, false); }
+
 /* Network namespaces */
 SHIM(void, get_net, struct net *net) { get_net(net); }
 SHIM(void, put_net, struct net *net) { put_net(net); }
@@ -164,6 +172,7 @@ SHIM(bool, opened_by_net_admin, struct seq_file *file)
 /* procfs */
 SHIM(void *, inode_data, struct inode *inode) { return pde_data(inode); }
 SHIM(void *, file_data, struct file *file) { return pde_data(file_inode(file)); }
+SHIM(void *, seq_data, struct seq_file *seq) { return pde_data(file_inode(seq->file)); }
 SHIM(bool, may_administer, struct file *file, struct net *net)
 {
 	return file_ns_capable(file, net->user_ns, CAP_NET_ADMIN);

@@ -256,3 +256,19 @@ impl Drop for Table {
         unsafe { bindings::unregister_sysctl_table(self.header) };
     }
 }
+
+/// Waits while whoever has loaded the module says that the settings are yet to be applied.
+///
+/// sunrpc offers a transport as soon as it is registered, so a mount could otherwise overtake that.
+pub(crate) fn wait_until_applied() {
+    const PATIENCE: u64 = 30_000;
+    let deadline = super::now() + PATIENCE;
+    // SAFETY: This only reads the module's parameter.
+    while unsafe { bindings::rpcrdma_is_configuring() } {
+        if super::now() >= deadline {
+            // SAFETY: This only writes it.
+            unsafe { bindings::rpcrdma_end_configuring() };
+        }
+        super::sleep(10);
+    }
+}

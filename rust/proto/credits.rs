@@ -23,7 +23,7 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
-    const INITIAL: usize = 32;
+    pub(crate) const INITIAL: usize = 32;
 
     pub(crate) fn new(limit: usize, slack: usize) -> Self {
         Self {

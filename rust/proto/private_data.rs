@@ -73,3 +73,23 @@ impl ConnectPrivate {
         }
     }
 }
+
+/// What the two ends of a connection have offered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Offers {
+    pub(crate) ours: ConnectPrivate,
+    pub(crate) theirs: Option<ConnectPrivate>,
+}
+
+impl Offers {
+    pub(crate) fn agreed(&self) -> ConnectPrivate {
+        self.ours.agree(self.theirs)
+    }
+
+    /// Whether a call and a reply of these sizes would both go inline, if the end that offered less
+    /// had offered as much as the other.
+    pub(crate) fn would_fit_if_matched(&self, call: usize, reply: usize) -> bool {
+        let theirs = self.theirs.unwrap_or(ConnectPrivate::DEFAULT);
+        call <= self.ours.send.max(theirs.receive) && reply <= self.ours.receive.max(theirs.send)
+    }
+}

@@ -13,14 +13,18 @@
 //! ```
 
 use super::compat::TaskAction;
-use crate::os::{
-    bindings,
-    fifo::{
-        Fifo,
-        Node, //
+use crate::{
+    os::{
+        ages::Ticket,
+        bindings,
+        fifo::{
+            Fifo,
+            Node, //
+        },
+        memory::SlabBuffer,
+        use_count::UseCount, //
     },
-    memory::SlabBuffer,
-    use_count::UseCount, //
+    proto::Micros, //
 };
 use kernel::{
     prelude::*,
@@ -49,6 +53,10 @@ pub(super) struct Buffers {
     pub(super) is_receiving: bool,
     /// Whether the call has been sent and has no reply, and so counts in [`super::Xprt::unanswered`].
     is_unanswered: AtomicFlag,
+    /// When the RPC got the buffers, and its place among those that have some. Only the task writes
+    /// these, while the request is on no queue.
+    pub(super) began: Micros,
+    pub(super) ticket: Ticket,
 }
 
 impl Buffers {
@@ -64,6 +72,8 @@ impl Buffers {
             on_wake: None,
             is_receiving: false,
             is_unanswered: AtomicFlag::new(false),
+            began: 0,
+            ticket: Ticket::default(),
         })
     }
 

@@ -35,6 +35,7 @@ use crate::{
     },
     proto::{
         nfs::Procedure,
+        Micros,
         Millis, //
     }, //
 };
@@ -142,6 +143,18 @@ impl<'a> Request<'a> {
     pub(crate) fn mark_sent(&self, xprt: &Xprt) {
         // SAFETY: By the type invariant, the request has our buffers.
         unsafe { xprt.set_unanswered(self.0, true) };
+    }
+
+    /// When its RPC got a slot, and when it was handed to the transport this time.
+    pub(crate) fn times(&self) -> (Micros, Micros) {
+        // SAFETY: By the type invariant the request is pinned and has our buffers. Its task wrote
+        // `began` before it queued the request, and our caller has written `rq_xtime`.
+        unsafe {
+            (
+                (*Buffers::of(self.0)).began,
+                os::ktime_to_micros((*self.0).rq_xtime),
+            )
+        }
     }
 
     /// How long its reply is waited for.

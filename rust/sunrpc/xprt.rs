@@ -21,13 +21,22 @@ use super::{
     AwaitingReply,
     Flags, //
 };
-use crate::os::{
-    bindings,
-    fifo::Fifo,
-    net::Net,
-    procfs::Output, //
+use crate::{
+    os::{
+        self,
+        ages::Ages,
+        bindings,
+        fifo::Fifo,
+        net::Net,
+        procfs::Output,
+        Stat, //
+    },
+    proto::Micros, //
 };
-use core::ptr;
+use core::{
+    mem,
+    ptr, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -80,6 +89,9 @@ pub(crate) struct Xprt {
     #[pin]
     pub(super) spare_buffers: SpareBuffers,
     unanswered: Atomic<i32>,
+    /// Of the RPCs that have buffers, and when the latest got them.
+    ages: Ages,
+    latest: Stat,
 }
 
 // SAFETY: An `rpc_xprt` can be freed on any thread.
@@ -104,6 +116,8 @@ impl Xprt {
         let xprt = try_pin_init!(Self {
             spare_buffers <- new_spinlock!(buffers),
             unanswered: Atomic::new(0),
+            ages: Ages::new(slots as usize)?,
+            latest: Stat::default(),
             raw: {
                 let (net, size) = (net.as_raw(), size_of::<Raw>());
                 // SAFETY: The caller's `Net` holds a count of the namespace.
@@ -170,6 +184,54 @@ impl Xprt {
             self.unanswered
                 .add(if is_unanswered { 1 } else { -1 }, Relaxed);
         }
+    }
+
+    /// Starts an RPC's clock.
+    ///
+    /// # Safety
+    ///
+    /// The caller is `buf_alloc` for `request`, and has given it buffers.
+    pub(super) unsafe fn begin_rpc(&self, request: *mut bindings::rpc_rqst) {
+        let now = os::micros();
+        self.latest.set(now as usize);
+        // SAFETY: The request has our buffers, and nobody else knows of them yet.
+        let buffers = unsafe { &mut *Buffers::of(request) };
+        (buffers.began, buffers.ticket) = (now, self.ages.begin(now));
+    }
+
+    /// # Safety
+    ///
+    /// The caller is `buf_free` for `request`, which still has its buffers.
+    pub(super) unsafe fn end_rpc(&self, request: *mut bindings::rpc_rqst) {
+        // SAFETY: The request has our buffers. Only its task, which is running us, uses the ticket.
+        unsafe {
+            self.set_unanswered(request, false);
+            self.ages
+                .end(mem::take(&mut (*Buffers::of(request)).ticket));
+        }
+    }
+
+    /// When the oldest RPC got its slot, whether it waits for a connection, a credit or its reply.
+    pub(crate) fn oldest_rpc(&self) -> Option<Micros> {
+        self.ages.oldest()
+    }
+
+    /// Whether there is no RPC, and none has begun for so long.
+    pub(crate) fn is_unused_for(&self, time: Micros) -> bool {
+        os::micros().saturating_sub(self.latest.get()) >= time && self.oldest_rpc().is_none()
+    }
+
+    /// How many RPCs wait for a slot.
+    pub(crate) fn backlog(&self) -> usize {
+        // SAFETY: We own the memory of the `rpc_xprt`. The field is a counter, so a stale value
+        // does no harm.
+        unsafe { (&raw const (*self.raw).backlog.qlen).read_volatile() as usize }
+    }
+
+    /// The number in the name of its folder in sysfs.
+    pub(crate) fn id(&self) -> u32 {
+        // SAFETY: We own the memory of the `rpc_xprt`, and only `xprt_alloc` sets the field.
+        unsafe { (*self.raw).id }
     }
 
     /// Marks the requests that have been sent as belonging to an earlier connection.

@@ -20,6 +20,7 @@ use crate::{
     endpoint::{
         registry::Registry,
         status::OnDevice,
+        terms::Cap,
         Action,
         Capability,
         Cause,
@@ -37,11 +38,16 @@ use crate::{
     },
     os::{
         self,
+        ages::Ages,
+        compat::GFP_TRY,
         trace, //
     },
     proto::{
         credits::Grant,
-        private_data::ConnectPrivate,
+        private_data::{
+            ConnectPrivate,
+            Offers, //
+        },
         Millis, //
     },
     sunrpc::SvcXprt, //
@@ -79,6 +85,8 @@ pub(super) enum Phase {
     Up {
         liveness: Liveness,
         unvalidated: Unvalidated,
+        /// Whether it is among its client's connections. That takes memory.
+        has_joined: bool,
     },
 }
 
@@ -152,6 +160,7 @@ pub(super) fn step(
         *phase = Phase::Up {
             liveness: Liveness::new(),
             unvalidated,
+            has_joined: false,
         };
     }
     match phase {
@@ -167,7 +176,13 @@ pub(super) fn step(
         Phase::Up {
             liveness,
             unvalidated,
+            has_joined,
         } => {
+            if !*has_joined {
+                let ours: Arc<Endpoint<Connection>> = endpoint.into();
+                let clients = &connection.listener.service.clients;
+                *has_joined = clients.join(connection.peer.ip(), ours).is_ok();
+            }
             let next = endpoint.locked_then_post(|open| watchdog::check(open, liveness, now));
             Ok(unvalidated.check(connection, true, now).or(next))
         }
@@ -203,16 +218,32 @@ fn accept(
     let capacity = wanted
         .within(&limits)
         .ok_or(Reason::DeviceLacks(Capability::QueueDepth))?;
-    let (credits, slack) = capacity.share_receives(credits, SLACK);
-    let agreed = ours.agree(requested.private_data);
-    connection.traffic.connected(&agreed);
+    let (granted, slack) = capacity.share_receives(credits, SLACK);
+    let offers = Offers {
+        ours,
+        theirs: requested.private_data,
+    };
+    let agreed = offers.agreed();
+    let ages = Ages::new(granted + slack).and_then(|ages| Ok(Arc::new(ages, GFP_TRY)?));
+    connection
+        .ages
+        .populate(ages.map_err(Action::Accept.failed())?);
+    connection.terms.connected(&offers, granted);
+    connection
+        .credits_cap
+        .set((granted < credits).then_some(Cap::Device));
+    connection.inline_cap.set(Cap::of_inline(
+        size,
+        ours.send,
+        agreed.send.min(agreed.receive),
+    ));
     let waiter: Arc<Endpoint<Connection>> = endpoint.into();
     let state = ServerState::new(
         connection,
         waiter,
         xprt,
         agreed,
-        Grant::new(credits, slack),
+        Grant::new(granted, slack),
         device.node,
     );
     endpoint.open(

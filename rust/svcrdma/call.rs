@@ -4,13 +4,15 @@
 
 use crate::{
     ib::Buffer,
+    os::ages::Ticket,
     proto::{
         header::{
             BodyOffsets,
             RdmaError, //
         },
         read_plan::ReadPlan,
-        reply_plan::DataItems, //
+        reply_plan::DataItems,
+        Micros, //
     },
     sunrpc::SvcCall, //
 };
@@ -37,6 +39,9 @@ pub(super) struct CallState {
     pub(super) has_credit: bool,
     /// Whether a thread has been given it.
     pub(super) is_dispatched: bool,
+    /// When it arrived, and its place among the unanswered calls.
+    pub(super) arrived_at: Micros,
+    pub(super) ticket: Ticket,
 }
 
 impl CallState {

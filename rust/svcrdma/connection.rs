@@ -18,13 +18,16 @@ use super::{
 };
 use crate::{
     endpoint::{
-        status::{
-            LastError,
-            Traffic, //
+        status::LastError,
+        terms::{
+            Capped,
+            Terms, //
         },
+        traffic::Traffic,
         OpenEndpoint, //
     },
     os::{
+        ages::Ages,
         fifo::{
             Fifo,
             Node, //
@@ -36,7 +39,9 @@ use crate::{
         credits::Grant,
         error::ProtoError,
         private_data::ConnectPrivate,
-        usage::PeakUsage, //
+        timing::Waiters,
+        usage::PeakUsage,
+        Micros, //
     },
     sunrpc::SvcXprt, //
 };
@@ -67,6 +72,15 @@ pub(super) struct Connection {
     pub(super) xprt: SetOnce<Arc<SvcXprt>>,
     pub(super) handoff: PollHandoff,
     pub(super) traffic: Traffic,
+    pub(super) terms: Terms,
+    /// What has capped the settings for credits and for the inline size.
+    pub(super) credits_cap: Capped,
+    pub(super) inline_cap: Capped,
+    /// Of the calls that hold a credit. Those that nfsd has are marked. It is set before the first
+    /// can come.
+    pub(super) ages: SetOnce<Arc<Ages>>,
+    /// The calls that are ready for a thread, and have none.
+    pub(super) queued: Stat,
     /// The regions that `rdma_rw` has for the connection.
     pub(super) regions: Stat,
     pub(super) last_error: LastError<ProtoError>,
@@ -89,6 +103,11 @@ impl Connection {
             xprt: SetOnce::new(),
             handoff: PollHandoff::new(),
             traffic: Traffic::default(),
+            terms: Terms::default(),
+            credits_cap: Capped::default(),
+            inline_cap: Capped::default(),
+            ages: SetOnce::new(),
+            queued: Stat::default(),
             regions: Stat::default(),
             last_error: LastError::new()?,
             is_unvalidated: AtomicFlag::new(false),
@@ -98,6 +117,18 @@ impl Connection {
     pub(super) fn xprt(&self) -> Option<&SvcXprt> {
         self.xprt.as_ref().map(|xprt| &**xprt)
     }
+}
+
+/// For [`super::stopwatch`].
+#[derive(Default)]
+pub(super) struct Clocks {
+    /// Until the end of a poll that has waited for a thread, since when it has.
+    pub(super) interrupted_at: Option<Micros>,
+    /// How many calls the send queue has, for their Reads.
+    pub(super) reading: usize,
+    pub(super) before_reads: Waiters,
+    pub(super) in_reads: Waiters,
+    pub(super) ready: Waiters,
 }
 
 /// What the endpoint's lock guards.
@@ -124,6 +155,7 @@ pub(super) struct ServerState {
     pub(super) callbacks: Callbacks,
     /// Whether the latest call was whole on arrival, as the next then probably is.
     pub(super) was_inline: bool,
+    pub(super) clocks: Clocks,
 }
 
 impl ServerState {
@@ -155,6 +187,7 @@ impl ServerState {
             usage: PeakUsage::default(),
             callbacks: Callbacks::new(),
             was_inline: false,
+            clocks: Clocks::default(),
         })
     }
 

@@ -93,6 +93,7 @@ impl Open<'_> {
             let Some(mut call) = self.state.to_refuse.pop_front() else {
                 break;
             };
+            self.stop_clock(&mut call.state);
             let fixed = self.return_credit(&mut call.state)?;
             match self.answer_with_error(fixed, call.state.error.unwrap_or(RdmaError::Chunk)) {
                 Ok(()) => self.state.recycle(call),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the endpoint, the registry and the budgets call on one of the server's connections.
+//! What the endpoint, the registry, the budgets and the table of clients call on one of the server's connections.
 
 use super::{
     accept::{
@@ -9,11 +9,16 @@ use super::{
     },
     budget::Waiter,
     call::Call,
+    clients::{
+        Counted,
+        WAITS, //
+    },
     connection::{
         Connection,
         Open,
         ServerState, //
     },
+    departures::Departure,
     unvalidated, //
 };
 use crate::{
@@ -24,6 +29,7 @@ use crate::{
             write_stats,
             Identity, //
         },
+        traffic::Traffic,
         Endpoint,
         EndpointOps,
         ProbeVerdict,
@@ -37,13 +43,20 @@ use crate::{
         SendDone, //
     },
     os::{
+        ages::Ages,
         fifo::Node,
         procfs::Output,
         trace, //
     },
-    proto::Millis, //
+    proto::{
+        Micros,
+        Millis, //
+    }, //
 };
-use kernel::sync::ArcBorrow;
+use kernel::sync::{
+    Arc,
+    ArcBorrow, //
+};
 
 impl EndpointOps for Connection {
     type Phase = Phase;
@@ -72,7 +85,12 @@ impl EndpointOps for Connection {
     }
 
     fn on_send_done(open: &mut Open<'_>, done: SendDone<Node<Call>>) {
+        open.state.clocks.reading -= 1;
         open.on_reads_done(done.tag);
+    }
+
+    fn on_polled(state: &mut ServerState) {
+        state.clocks.interrupted_at = None;
     }
 
     fn post(open: &mut Open<'_>) -> Result<Posted, Reason> {
@@ -90,13 +108,21 @@ impl EndpointOps for Connection {
         endpoint.registry.remove(&*endpoint);
         unvalidated::stop_counting(connection);
         let was_accepted = !matches!(phase, Phase::Queued { .. });
-        connection.listener.client_gone(
-            connection.id,
-            connection.peer,
-            endpoint.local(),
-            was_accepted,
+        let local = endpoint.local();
+        let departure = Departure {
+            id: connection.id,
+            peer: connection.peer,
+            port: local.map(|local| local.port),
+            lasted: connection.terms.age(),
             reason,
-        );
+        };
+        connection
+            .listener
+            .client_gone(departure, local, was_accepted);
+        if matches!(phase, Phase::Up { .. }) || connection.traffic.receives.get() > 0 {
+            let clients = &connection.listener.service.clients;
+            clients.leave(connection.peer.ip(), &*endpoint, departure.is_failure());
+        }
         if let Some(xprt) = connection.xprt() {
             xprt.close();
         }
@@ -120,7 +146,40 @@ impl Waiter for Endpoint<Connection> {
     }
 }
 
+impl Counted for Endpoint<Connection> {
+    fn id(&self) -> u64 {
+        self.connection.id
+    }
+
+    fn traffic(&self) -> &Traffic {
+        &self.connection.traffic
+    }
+
+    fn ages(&self) -> Option<&Arc<Ages>> {
+        self.connection.ages.as_ref()
+    }
+
+    fn queued(&self) -> u64 {
+        self.connection.queued.get() + u64::from(self.connection.handoff.due_since().is_some())
+    }
+
+    fn oldest_call(&self) -> Option<Micros> {
+        let Connection {
+            ages,
+            handoff,
+            traffic,
+            ..
+        } = &self.connection;
+        let ages = ages.as_ref().filter(|_| traffic.in_flight.get() > 0);
+        ages.and_then(|ages| ages.oldest()).or(handoff.due_since())
+    }
+}
+
 impl Member for Endpoint<Connection> {
+    fn id(&self) -> u64 {
+        self.connection.id
+    }
+
     fn on_device_event(self: ArcBorrow<'_, Self>, device: DeviceKey, event: DeviceEvent) {
         // An idle connection outlasts a port that is down, and its client could not be told that it
         // had ended. One that is in use fails by itself.
@@ -151,9 +210,15 @@ impl Member for Endpoint<Connection> {
             port: self.local().map(|local| local.port),
         };
         identity.write(output);
+        let caps = [
+            ("max_requests", &connection.credits_cap),
+            ("max_req_size", &connection.inline_cap),
+        ];
         connection
-            .traffic
-            .write(output, is_established && !has_ended);
+            .terms
+            .write(output, is_established && !has_ended, &caps);
+        connection.traffic.write(output, &WAITS, self.oldest_call());
+        write!(output, " queued={}", self.queued());
         write_stats(output, &[("regions", &connection.regions)]);
         write_last_error(output, connection.last_error.get());
     }

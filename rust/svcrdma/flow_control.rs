@@ -78,6 +78,11 @@ impl Open<'_> {
         self.qp.send().backlog() >= SEND_DEPTH
     }
 
+    /// Whether the client has too many replies to take.
+    pub(super) fn is_congested(&mut self) -> bool {
+        self.is_backlogged() || self.qp.send().write_bytes() >= CONNECTION_LIMIT
+    }
+
     /// Reserves memory for the reply to the first call that is ready, and says whether that call
     /// can go to a thread now.
     ///
@@ -85,7 +90,7 @@ impl Open<'_> {
     /// thread never has to wait for a client.
     pub(super) fn reserve_reply(&mut self) -> bool {
         let writing = self.qp.send().write_bytes();
-        let is_congested = self.is_backlogged() || writing >= CONNECTION_LIMIT;
+        let is_congested = self.is_congested();
         let ServerState {
             ready,
             reply_share,

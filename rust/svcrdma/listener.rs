@@ -5,6 +5,7 @@
 use super::{
     accept,
     connection::Connection,
+    departures::Departure,
     listener_shared::{
         ListenerError,
         ListenerShared, //
@@ -365,13 +366,23 @@ impl ListenHandler for Listener {
             &format_args!("to {}{}", local.address, OnDevice(Some(local))),
         );
         if let Err(reason) = self.enqueue(id, request) {
-            self.shared
-                .client_gone(id, peer, Some(local), false, reason);
+            let departure = Departure {
+                id,
+                peer,
+                port: Some(local.port),
+                lasted: None,
+                reason,
+            };
+            self.shared.client_gone(departure, Some(local), false);
         }
     }
 }
 
 impl Member for Listener {
+    fn id(&self) -> u64 {
+        self.status_id
+    }
+
     fn on_device_event(self: ArcBorrow<'_, Self>, _: DeviceKey, event: DeviceEvent) {
         if event.may_add_path() {
             self.schedule();

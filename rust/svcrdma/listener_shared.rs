@@ -3,6 +3,7 @@
 //! What a listener shares with its connections: its service, and its record of who came and went.
 
 use super::{
+    departures::Departure,
     probed_clients::ProbedClients,
     service::{
         Service,
@@ -103,15 +104,16 @@ impl ListenerShared {
     /// Records the end of a connection, or of a request for one.
     pub(super) fn client_gone(
         &self,
-        id: u64,
-        peer: SocketAddr,
+        departure: Departure,
         local: Option<LocalEnd>,
         was_accepted: bool,
-        reason: Reason,
     ) {
+        let Departure {
+            id, peer, reason, ..
+        } = departure;
         trace_end(id, peer, reason);
-        // A client that leaves in good order shows up as either of the last two.
-        if matches!(reason, Reason::Closed | Reason::Disconnected) || reason.is_flush() {
+        self.service.departures.note(departure);
+        if !departure.is_failure() {
             return;
         }
         self.refused.add((!was_accepted).into());

@@ -5,7 +5,14 @@
 //! That saves the worker's wake-up. But no thread may be free, so it is done only while nothing
 //! else waits for a completion. When that changes, the worker takes over a poll that is still due.
 
-use crate::sunrpc::SvcXprt;
+use crate::{
+    os::{
+        self,
+        Stat, //
+    },
+    proto::Micros,
+    sunrpc::SvcXprt, //
+};
 use kernel::sync::{
     atomic::{
         Acquire,
@@ -34,6 +41,8 @@ use kernel::sync::{
 pub(super) struct PollHandoff {
     is_idle: AtomicFlag,
     is_poll_due: AtomicFlag,
+    /// The time of the latest interrupt.
+    interrupted_at: Stat,
 }
 
 impl PollHandoff {
@@ -41,6 +50,7 @@ impl PollHandoff {
         Self {
             is_idle: AtomicFlag::new(false),
             is_poll_due: AtomicFlag::new(false),
+            interrupted_at: Stat::default(),
         }
     }
 
@@ -48,6 +58,17 @@ impl PollHandoff {
     #[must_use = "nobody else will poll"]
     pub(super) fn claim(&self) -> bool {
         self.is_poll_due.load(Relaxed) && self.is_poll_due.xchg(false, Acquire)
+    }
+
+    /// When the poll that was just claimed became due.
+    pub(super) fn interrupted_at(&self) -> Micros {
+        self.interrupted_at.get()
+    }
+
+    /// While a poll waits for a thread, since when. What it will find is most likely a call.
+    pub(super) fn due_since(&self) -> Option<Micros> {
+        (self.is_poll_due.load(Acquire) && self.is_idle.load(Relaxed))
+            .then(|| self.interrupted_at())
     }
 
     /// Asks for a thread if the connection is idle. Otherwise says whether the worker must poll.
@@ -64,6 +85,7 @@ impl PollHandoff {
     /// Returns whether the worker must poll. This may run in interrupt context.
     #[must_use = "nobody else will poll"]
     pub(super) fn on_interrupt(&self, xprt: Option<&SvcXprt>) -> bool {
+        self.interrupted_at.set(os::micros() as usize);
         self.is_poll_due.store(true, Release);
         smp_mb(Full);
         self.needs_worker(xprt)

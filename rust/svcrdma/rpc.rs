@@ -124,6 +124,7 @@ impl Open<'_> {
                 let call = self.state.spare.pop_front();
                 let mut call = call.ok_or(Reason::Failed(Action::ReceiveCall, ENOMEM))?;
                 let checked = self.decode_call(&message, &mut call);
+                self.start_clock(&mut call.state);
                 // Our client takes the answer to a NULL call as a sign that nfsd has seen all its
                 // earlier calls, so a NULL call must not overtake one.
                 let keeps_place =
@@ -207,6 +208,7 @@ impl Open<'_> {
                     None => {
                         trace::svcrdma_post_read_chunk(self.connection.id, xid, len);
                         self.qp.send().submit(chain);
+                        self.state.clocks.reading += 1;
                     }
                     Some(without_reads) => self.on_reads_done(without_reads),
                 },
@@ -318,8 +320,11 @@ pub(super) fn recvfrom(
 ) {
     let served = endpoint.locked_then_post(|open| {
         // On an idle connection the interrupt woke this thread, and step 1 is still to be done.
-        if open.connection.handoff.claim() && open.poll()? {
-            endpoint.schedule_poll();
+        if open.connection.handoff.claim() {
+            open.backdate_poll();
+            if open.poll()? {
+                endpoint.schedule_poll();
+            }
         }
         open.next_call(thread);
         Ok(())
@@ -346,8 +351,14 @@ impl Open<'_> {
         }
         let layout = call.state.read_plan.as_ref().map(|plan| plan.layout);
         let header_len = call.state.offsets.header_len();
-        if let Err(call) = thread.load(call, header_len, layout) {
-            self.refuse_call(call, ProtoError::CallExceedsThread);
+        let (stub, arrived_at) = (call.state.ticket.stub(), call.state.arrived_at);
+        match (
+            thread.load(call, header_len, layout),
+            self.connection.ages.as_ref(),
+        ) {
+            (Err(call), _) => self.refuse_call(call, ProtoError::CallExceedsThread),
+            (Ok(()), Some(ages)) => ages.mark(stub, arrived_at),
+            (Ok(()), None) => {}
         }
     }
 }
@@ -362,6 +373,7 @@ pub(super) fn sendto(
     reply: &XdrBuf<'_, ToDevice>,
 ) {
     endpoint.retry_on_enomem(Action::SendReply, |open| {
+        open.stop_clock(call);
         let fixed = open.return_credit(call)?;
         Ok(open.send_reply(fixed, message, call, reply))
     });
@@ -465,12 +477,13 @@ impl Open<'_> {
 // 5. The thread gives the call back.
 
 /// `xpo_release_ctxt`, for a call that nfsd has answered or dropped.
-pub(super) fn release(endpoint: ArcBorrow<'_, Endpoint<Connection>>, call: Node<Call>) {
+pub(super) fn release(endpoint: ArcBorrow<'_, Endpoint<Connection>>, mut call: Node<Call>) {
     // Most calls have given back their credit, and have no sink that another may be waiting for.
     if !call.state.has_credit && call.sink.is_none() {
         endpoint.locked(|state| state.recycle(call));
         return;
     }
+    endpoint.connection.forget_age(&mut call.state);
     endpoint.locked_then_post(|open| {
         if call.state.has_credit {
             open.state.grant.call_dropped();
@@ -492,19 +505,19 @@ impl Open<'_> {
             posted = posted.max(self.submit_refusals()?);
         }
         posted = posted.max(self.post_sends()?);
-        self.wake_nfsd();
+        let has_calls = self.reserve_reply();
+        self.wake_nfsd(has_calls);
+        self.time_queues(has_calls);
 
         let in_flight = self.state.grant.unanswered();
-        let traffic = &self.connection.traffic;
         self.state.usage.note(in_flight);
-        traffic.in_flight.set(in_flight);
-        traffic.credits.set(self.credits() as usize);
+        self.connection.traffic.in_flight.set(in_flight);
+        self.connection.terms.credits.set(self.credits() as usize);
         Ok(posted)
     }
 
     /// Asks for a thread if a call is ready, and decides who polls at the next interrupt.
-    fn wake_nfsd(&mut self) {
-        let has_calls = self.reserve_reply();
+    fn wake_nfsd(&mut self, has_calls: bool) {
         let is_idle = self.state.was_inline
             && self.state.grant.unanswered() == 0
             && self.state.callbacks.is_idle()
@@ -514,6 +527,7 @@ impl Open<'_> {
             .handoff
             .update(&self.state.xprt, has_calls, is_idle)
         {
+            self.backdate_poll();
             self.endpoint.schedule_poll();
         }
     }

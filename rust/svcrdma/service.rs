@@ -2,10 +2,15 @@
 
 //! What the listeners and connections of one network namespace share, and what all of them do.
 
-use super::budget::Budget;
+use super::{
+    budget::Budget,
+    clients::Clients,
+    departures::Departures, //
+};
 use crate::os::{
     global::Global,
     net::Net,
+    procfs::Reader,
     sysctl::{
         Counter,
         Counters, //
@@ -49,6 +54,8 @@ pub(super) struct Service {
     host: Option<Arc<Service>>,
     /// Accepted connections that are expected to make their first valid call.
     unvalidated: Atomic<usize>,
+    pub(super) clients: Clients,
+    pub(super) departures: Departures,
 }
 
 impl Service {
@@ -62,6 +69,8 @@ impl Service {
             ],
             host,
             unvalidated: Atomic::new(0),
+            clients: Clients::new()?,
+            departures: Departures::new()?,
         };
         Ok(Arc::new(service, GFP_KERNEL)?)
     }
@@ -118,6 +127,18 @@ impl Services {
         let service = Service::new(Some(self.host.clone()))?;
         others.try_create_and_insert(net.inode(), (service.clone(), 1), GFP_KERNEL)?;
         Ok(service)
+    }
+
+    /// The service of the reader's namespace, if that has one.
+    pub(super) fn of(&self, reader: &Reader) -> Option<Arc<Service>> {
+        match reader.is_on_host {
+            true => Some(self.host.clone()),
+            false => self
+                .others
+                .lock()
+                .get(&reader.netns)
+                .map(|(service, _)| service.clone()),
+        }
     }
 
     pub(super) fn leave(&self, netns: u32) {

@@ -21,7 +21,8 @@ use crate::{
     ib::Buffer,
     os::{
         fifo::Node,
-        page_refs::ToDevice, //
+        page_refs::ToDevice,
+        sysctl, //
     },
     sunrpc::{
         server::{
@@ -62,6 +63,7 @@ impl Server for Rdma {
     }
 
     fn listen(xprt: Arc<SvcXprt>, args: ListenArgs) -> Result<(Arc<Listener>, SocketAddr)> {
+        sysctl::wait_until_applied();
         Listener::start(xprt, args, SERVICES.get()?)
     }
 

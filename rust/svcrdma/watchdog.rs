@@ -42,6 +42,7 @@ pub(super) fn check(
     let receives = Some(open.connection.traffic.receives.get()).filter(|receives| *receives > 0);
     liveness.probe(queue, receives, interval, now);
     queue.release_pages();
+    open.lap_queues();
     trim(open, now);
 
     let tick = PeakUsage::PERIOD.min(stall_timeout / 4);

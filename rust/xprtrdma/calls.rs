@@ -19,6 +19,7 @@ use crate::{
     proto::{
         call_plan::ReplyLocation,
         error::ProtoError,
+        Micros,
         Millis, //
     }, //
 };
@@ -60,6 +61,7 @@ pub(super) struct Call {
     pub(super) is_delayed: bool,
     /// Whether its reply may be longer than the room that was offered, and more could be.
     pub(super) may_need_room: bool,
+    pub(super) sent_at: Micros,
     /// How long its RPC waits for the reply.
     timeout: Millis,
     /// When its RPC ended, if that was before the reply.

@@ -35,6 +35,7 @@ use crate::{
             ChunkKind, //
         },
         error::ProtoError,
+        header::MIN_SIZE,
         layout::{
             SegmentLimit,
             XdrLayout, //
@@ -111,6 +112,14 @@ impl<'a> Chunks<'a> {
 
     pub(super) fn is_empty(&self) -> bool {
         self.plan.read.is_empty() && self.plan.reply.is_none()
+    }
+
+    /// The sizes of the two messages, if the call and its reply were to go inline.
+    pub(super) fn sizes_inline(&self) -> (usize, usize) {
+        (
+            MIN_SIZE + self.call_layout.len(),
+            MIN_SIZE + self.reply_layout.len(),
+        )
     }
 
     /// Each chunk's kind, its message's layout, and its part of that message.

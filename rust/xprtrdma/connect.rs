@@ -6,6 +6,7 @@ use super::{
     connection::{
         ClientState,
         Connection,
+        Open,
         PAYLOAD_PAGES,
         SLACK, //
     },
@@ -17,11 +18,13 @@ use super::{
     pools,
     rails::Stage,
     settings,
+    statistics::Statistics,
     watchdog, //
 };
 use crate::{
     endpoint::{
         status::OnDevice,
+        terms::Cap,
         Action,
         Capability,
         Cause,
@@ -45,7 +48,10 @@ use crate::{
     },
     proto::{
         layout::SegmentLimit,
-        private_data::ConnectPrivate,
+        private_data::{
+            ConnectPrivate,
+            Offers, //
+        },
         rails::health::State,
         Millis, //
     }, //
@@ -141,7 +147,7 @@ pub(super) fn step(
                 match dial.advance(&endpoint, now, route_timeout, |id| open(endpoint, id, now))? {
                     Progress::Waiting(time) => break time,
                     Progress::Established { ours, theirs } => {
-                        on_established(endpoint, ours, theirs);
+                        on_established(endpoint, Offers { ours, theirs });
                         match route.rail {
                             Some(_) => Phase::Greeting(Greeter::new(now, GREETING_TIMEOUT)),
                             None => announce(endpoint)?,
@@ -193,13 +199,17 @@ fn patience(connection: &Connection, phase: &Phase, now: Millis) -> Result<Optio
     }
 }
 
+/// The pages that a region is to cover, if the device allows it.
+fn wanted_region_pages() -> usize {
+    match settings::REGION_PAGES.get() {
+        0 => PAYLOAD_PAGES,
+        pages => PAYLOAD_PAGES.min(pages.max(MIN_REGION_PAGES)),
+    }
+}
+
 /// What one of the connection's regions can cover.
 fn segment_limit(limits: &DeviceLimits) -> Result<SegmentLimit, Reason> {
-    let wanted = match settings::REGION_PAGES.get() {
-        0 => PAYLOAD_PAGES,
-        pages => pages.max(MIN_REGION_PAGES),
-    };
-    match wanted.min(PAYLOAD_PAGES).min(limits.region_pages) {
+    match wanted_region_pages().min(limits.region_pages) {
         0 => Err(Reason::DeviceLacks(Capability::Frwr)),
         pages => Ok(SegmentLimit {
             pages,
@@ -253,18 +263,40 @@ fn open(
     Ok((ours, timeout))
 }
 
-fn on_established(
-    endpoint: ArcBorrow<'_, Endpoint<Connection>>,
-    ours: ConnectPrivate,
-    theirs: Option<ConnectPrivate>,
-) {
+fn on_established(endpoint: ArcBorrow<'_, Endpoint<Connection>>, offers: Offers) {
     endpoint.locked_then_post(|open| {
-        open.state.limits.agreed = ours.agree(theirs);
-        open.state.limits.room_for_pad = theirs.is_none();
+        open.state.offers = offers;
+        open.state.limits.agreed = offers.agreed();
+        open.state.limits.room_for_pad = offers.theirs.is_none();
         open.state.is_unwatched = true;
         pools::fill_reserve(open);
         Ok(())
     });
+}
+
+/// Puts the terms of a new connection in the status file, and returns what was agreed.
+fn publish_terms(open: &Open<'_>) -> ConnectPrivate {
+    let Statistics { terms, caps, .. } = &open.connection.client.statistics;
+    let state = &open.state;
+    let (ours, agreed) = (state.offers.ours, state.limits.agreed);
+    terms.connected(&state.offers, state.requested);
+    terms.credits.set(state.window);
+    caps.inline_send.set(Cap::of_inline(
+        settings::INLINE_SEND.get(),
+        ours.send,
+        agreed.send,
+    ));
+    caps.inline_receive.set(Cap::of_inline(
+        settings::INLINE_RECEIVE.get(),
+        ours.receive,
+        agreed.receive,
+    ));
+    // The setting's default asks only for what the device can do.
+    let is_short =
+        settings::REGION_PAGES.get() > 0 && state.limits.segment.pages < wanted_region_pages();
+    caps.region_pages.set(is_short.then_some(Cap::Device));
+    open.note_credit_cap(false);
+    agreed
 }
 
 /// Lets sunrpc use the connection.
@@ -276,8 +308,8 @@ fn announce(endpoint: ArcBorrow<'_, Endpoint<Connection>>) -> Result<Phase, Reas
         is_up,
         ..
     } = &endpoint.connection;
-    let agreed = endpoint.locked(|state| state.limits.agreed);
-    let (agreed @ ConnectPrivate { send, receive, .. }, local) =
+    let agreed = endpoint.locked_then_post(|open| Ok(publish_terms(open)));
+    let (ConnectPrivate { send, receive, .. }, local) =
         agreed.zip(endpoint.local()).ok_or(Reason::Closed)?;
     trace::xprtrdma_inline_thresh(
         client.id,
@@ -291,8 +323,6 @@ fn announce(endpoint: ArcBorrow<'_, Endpoint<Connection>>) -> Result<Phase, Reas
     );
     let has_moved = client.routing.lock().on_connected(*route, local);
     client.statistics.moves.add(has_moved.into());
-    client.statistics.traffic.connected(&agreed);
-    client.statistics.traffic.credits.set(1);
     client.link.lock().on_connected();
     is_up.store(true, Relaxed);
     client.xprt.connected();

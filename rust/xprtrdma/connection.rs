@@ -28,8 +28,15 @@ use crate::{
         call_plan::CallLimits,
         error::ProtoError,
         layout::SegmentLimit,
-        private_data::ConnectPrivate,
+        private_data::{
+            ConnectPrivate,
+            Offers, //
+        },
         rails::placement::Motive,
+        timing::{
+            Holdup,
+            Waiters, //
+        },
         usage::PeakUsage,
         Millis, //
     }, //
@@ -118,6 +125,7 @@ pub(super) struct ClientState {
     pub(super) is_getting_client_id: Option<bool>,
     pub(super) usage: PeakUsage,
     pub(super) limits: CallLimits,
+    pub(super) offers: Offers,
     /// The credits that we ask for, and those that we may use.
     pub(super) requested: usize,
     pub(super) window: usize,
@@ -129,6 +137,10 @@ pub(super) struct ClientState {
     pub(super) is_blocked: bool,
     /// Whether the owner has stopped looking at the connection, and must be woken for a new call.
     pub(super) is_unwatched: bool,
+    /// For [`super::stopwatch`].
+    pub(super) holdup: Holdup,
+    pub(super) without_slot: Waiters,
+    pub(super) unposted: Waiters,
 }
 
 impl ClientState {
@@ -158,6 +170,10 @@ impl ClientState {
                 segment,
                 room_for_pad: true,
             },
+            offers: Offers {
+                ours: ConnectPrivate::DEFAULT,
+                theirs: None,
+            },
             requested,
             // There is one credit until the first reply (RFC 8166, 3.3.3).
             window: 1,
@@ -165,6 +181,9 @@ impl ClientState {
             slack,
             is_blocked: false,
             is_unwatched: false,
+            holdup: Holdup::default(),
+            without_slot: Waiters::default(),
+            unposted: Waiters::default(),
         })
     }
 }

@@ -7,16 +7,26 @@ use super::connection::{
     SLACK, //
 };
 use crate::{
-    endpoint::Reason,
+    endpoint::{
+        terms::Cap,
+        Reason, //
+    },
     os,
     proto::{
-        credits,
-        header::FixedFields, //
+        credits::{
+            self,
+            Grant, //
+        },
+        header::FixedFields,
+        timing::Wait, //
     },
     sunrpc::Request, //
 };
 use core::mem;
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::atomic::Relaxed, //
+};
 
 impl Open<'_> {
     /// Whether the send queue has more behind it than honest peers can cause.
@@ -35,16 +45,38 @@ impl Open<'_> {
             && !self.is_clogged()
     }
 
+    /// What there is too little of, while there is no credit. A move or a drain lacks nothing.
+    fn shortage(&mut self) -> Option<Wait> {
+        let state = &self.state;
+        if state.leaving.motive.is_some() || state.resends.is_draining() {
+            None
+        } else if state.calls.len() >= state.window {
+            Some(Wait::Credit)
+        } else if state.calls.len() >= state.affordable {
+            Some(Wait::Region)
+        } else {
+            Some(Wait::SendQueue)
+        }
+    }
+
     /// Stops sunrpc's sending until there is a credit. Returns the error for `send_request`.
-    pub(super) fn block(&mut self) -> Error {
+    pub(super) fn block(&mut self, cause: Option<Wait>) -> Error {
         self.state.is_blocked = true;
+        self.state.holdup.begin(cause, self.now());
         self.connection.client.xprt.block()
+    }
+
+    /// Has sunrpc try again shortly, for want of memory. Returns the error for `send_request`.
+    pub(super) fn put_off(&mut self) -> Error {
+        self.state.holdup.begin(Some(Wait::Region), self.now());
+        ENOBUFS
     }
 
     pub(super) fn unblock_if_credit(&mut self) {
         if self.state.is_blocked && self.has_credit() {
             self.state.is_blocked = false;
             self.state.affordable = usize::MAX;
+            self.state.holdup.end(self.now());
             self.connection.client.xprt.unblock();
         }
     }
@@ -54,9 +86,22 @@ impl Open<'_> {
         let client = &self.connection.client;
         let window = credits::window(self.state.requested, granted);
         if mem::replace(&mut self.state.window, window) != window {
-            client.statistics.traffic.credits.set(window);
+            client.statistics.terms.credits.set(window);
             client.xprt.show_window(window);
+            self.note_credit_cap(window < Grant::INITIAL);
         }
+    }
+
+    /// Says what has capped the credits. A grant may be low only because it grows with use, as our
+    /// server's does, so the caller must have a sign that the server means it.
+    pub(super) fn note_credit_cap(&self, is_meant: bool) {
+        let client = &self.connection.client;
+        client.statistics.caps.slots.set(
+            match is_meant && self.state.window < self.state.requested {
+                true => Some(Cap::Peer),
+                false => (self.state.requested < client.slots).then_some(Cap::Device),
+            },
+        );
     }
 
     /// Sees to it that a call has a credit, and a Receive for its reply. If it cannot be sent now,
@@ -67,13 +112,17 @@ impl Open<'_> {
         may_be_discarded: bool,
     ) -> Result<Result, Reason> {
         if !self.has_credit() {
-            return Ok(Err(self.block()));
+            let cause = self.shortage();
+            if cause == Some(Wait::Credit) && self.connection.has_worked.load(Relaxed) {
+                self.note_credit_cap(true);
+            }
+            return Ok(Err(self.block(cause)));
         }
         // Without memory for the slack, the call can go all the same.
         let needed = self.state.calls.len() + 1;
         let _ = self.post_receives(needed + self.state.slack)?;
         if self.qp.posted_receives() < needed {
-            return Ok(Err(ENOBUFS));
+            return Ok(Err(self.put_off()));
         }
 
         if may_be_discarded && !mem::replace(&mut self.state.resends.is_active, true) {
@@ -86,9 +135,9 @@ impl Open<'_> {
         Ok(match should_ask.then(|| self.send_null()) {
             Some(Ok(())) => {
                 self.state.resends.asked_at = self.state.window;
-                Err(self.block())
+                Err(self.block(Some(Wait::Credit)))
             }
-            Some(Err(_)) if may_be_discarded => Err(ENOBUFS),
+            Some(Err(_)) if may_be_discarded => Err(self.put_off()),
             _ => Ok(()),
         })
     }

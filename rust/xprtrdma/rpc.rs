@@ -67,7 +67,8 @@ use crate::{
             Message,
             RdmaError, //
         },
-        nfs, //
+        nfs,
+        timing::Wait, //
     },
     sunrpc::{
         AwaitingReply,
@@ -131,6 +132,7 @@ impl Open<'_> {
         match submitted {
             Ok(()) => {
                 request.mark_sent(&client.xprt);
+                self.time_holdup(request.times());
                 self.note_procedure(request.procedure());
                 Ok(Ok(()))
             }
@@ -144,9 +146,9 @@ impl Open<'_> {
             // The next reply frees what this call needs, sooner than sunrpc would try again.
             Err(SendError::Failed(ENOMEM)) if self.state.calls.len() > 0 => {
                 self.state.affordable = self.state.calls.len();
-                Ok(Err(self.block()))
+                Ok(Err(self.block(Some(Wait::Region))))
             }
-            Err(SendError::Failed(ENOMEM)) => Ok(Err(ENOBUFS)),
+            Err(SendError::Failed(ENOMEM)) => Ok(Err(self.put_off())),
             Err(SendError::Failed(error)) => Err(Reason::Failed(Action::RegisterMemory, error)),
         }
     }
@@ -181,6 +183,7 @@ impl Open<'_> {
             call.is_resent = request.is_resent();
             call.may_be_discarded = may_be_discarded;
             call.may_need_room = chunks.may_need_room;
+            (_, call.sent_at) = request.times();
             self.state.calls.insert(call);
         } else {
             call.regions.release(&mut self.state.regions);
@@ -239,6 +242,12 @@ impl Open<'_> {
 
         record_segments(&client.statistics, client.id, xid, &call.regions);
         trace::xprtrdma_post_send(client.id, xid, len);
+        if !chunks.is_empty() {
+            let (call, reply) = chunks.sizes_inline();
+            if self.state.offers.would_fit_if_matched(call, reply) {
+                client.statistics.inline_misses.add(1);
+            }
+        }
         if plan.is_long() {
             client.statistics.long_calls.add(1);
         }
@@ -343,7 +352,7 @@ impl Open<'_> {
     ) -> Result<Option<Result<ReplyLocation, ProtoError>>, Reason> {
         let connection = self.connection;
         let client = &self.connection.client;
-        let xid = reply.xid;
+        let (xid, now) = (reply.xid, self.now());
         let Some(call) = self
             .state
             .calls
@@ -386,6 +395,9 @@ impl Open<'_> {
             call.is_delayed = true;
             self.state.resends.is_active = true;
             self.endpoint.wake();
+        }
+        if !call.is_null {
+            client.statistics.traffic.answered(call.sent_at, now);
         }
         if !call.is_null && !connection.has_worked.load(Relaxed) {
             connection.has_worked.store(true, Relaxed);
@@ -541,6 +553,7 @@ impl Open<'_> {
             .in_flight
             .set(in_flight);
         self.state.usage.note(in_flight);
+        self.time_queues();
         self.leave_if_due()?;
         self.unblock_if_credit();
         Ok(receives.max(sends))

@@ -19,6 +19,7 @@ use crate::{
     proto::{
         outage::Outage,
         retry::Outcome,
+        Micros,
         Millis, //
     },
     sunrpc::{
@@ -47,12 +48,18 @@ use kernel::{
 const LARGE_REPLY: usize = (64 + 4) << 10;
 pub(super) const LARGEST_REPLY: usize = (1024 + 4) << 10;
 
+/// A connection that either end closes after so long without an RPC was closed for being idle.
+/// sunrpc does that after five minutes. NFSv4 renews its lease more often than this.
+const IDLE: Micros = 120_000_000;
+
 /// What changes from one connection to the next.
 pub(super) struct Link {
     pub(super) path: Path,
     pub(super) outage: Outage<Reason>,
     /// Set from sunrpc's request to connect until it is told that the connection is gone.
     pub(super) has_endpoint: bool,
+    /// Whether there is no connection just because no RPC has needed one.
+    pub(super) is_idle: bool,
     /// How many endpoints there have been.
     pub(super) endpoints: u64,
     /// When a connection was first replaced because the server ignores a call. Only the loss of a
@@ -125,6 +132,7 @@ impl ClientShared {
             path: Path::new(peer),
             outage: Outage::default(),
             has_endpoint: false,
+            is_idle: true,
             endpoints: 0,
             resending_since: None,
         };
@@ -168,16 +176,25 @@ impl ClientShared {
         self.statistics.disconnected();
         self.xprt.trim_buffers();
         let was_up = stage == Stage::Up;
+        let is_idle = was_up
+            && matches!(reason, Reason::Closed | Reason::Disconnected)
+            && self.xprt.is_unused_for(IDLE);
+        match (was_up, reason) {
+            _ if is_idle => self.statistics.idle_closes.add(1),
+            (_, Reason::Closed) => {}
+            (true, _) => self.statistics.failures.add(1),
+            (false, _) => self.statistics.failed_connects.add(1),
+        }
         let fails_over = self
             .routing
             .lock()
             .on_closed(&route, local, began, stage, reason);
         // The lock keeps the next attempt from starting until sunrpc has heard of this one.
         let (mut link, now) = (self.link.lock(), os::now());
-        link.has_endpoint = false;
+        (link.has_endpoint, link.is_idle) = (false, is_idle);
         if fails_over {
             link.path.on_failover(reason);
-        } else if reason != Reason::Closed {
+        } else if reason != Reason::Closed && !is_idle {
             link.path
                 .on_failure(now, route.peer(), local, outcome, reason);
         }

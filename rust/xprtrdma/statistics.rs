@@ -3,20 +3,39 @@
 //! A client transport's counters, which last across its connections.
 
 use crate::{
-    endpoint::status::{
-        write_stats,
-        Traffic, //
+    endpoint::{
+        status::write_stats,
+        terms::{
+            Capped,
+            Terms, //
+        },
+        traffic::Traffic, //
     },
     os::{
         procfs::Output,
         Stat, //
     },
-    proto::call_plan::ChunkKind, //
+    proto::{
+        call_plan::ChunkKind,
+        timing::Wait,
+        Micros, //
+    }, //
 };
+
+/// What has capped each setting on the latest connection.
+#[derive(Default)]
+pub(super) struct Caps {
+    pub(super) slots: Capped,
+    pub(super) inline_send: Capped,
+    pub(super) inline_receive: Capped,
+    pub(super) region_pages: Capped,
+}
 
 #[derive(Default)]
 pub(super) struct Statistics {
     pub(super) traffic: Traffic,
+    pub(super) terms: Terms,
+    pub(super) caps: Caps,
     read_segments: Stat,
     write_segments: Stat,
     reply_segments: Stat,
@@ -37,6 +56,12 @@ pub(super) struct Statistics {
     pub(super) remote_invalidates: Stat,
     /// From one rail to another.
     pub(super) moves: Stat,
+    /// Calls that needed a chunk only because the two ends offered different inline sizes.
+    pub(super) inline_misses: Stat,
+    /// How connections have ended, and the attempts that came to none.
+    pub(super) idle_closes: Stat,
+    pub(super) failures: Stat,
+    pub(super) failed_connects: Stat,
 }
 
 impl Statistics {
@@ -59,11 +84,7 @@ impl Statistics {
     }
 
     pub(super) fn disconnected(&self) {
-        for gauge in [
-            &self.regions,
-            &self.traffic.in_flight,
-            &self.traffic.credits,
-        ] {
+        for gauge in [&self.regions, &self.traffic.in_flight, &self.terms.credits] {
             gauge.set(0);
         }
     }
@@ -96,14 +117,34 @@ impl Statistics {
         writeln!(output);
     }
 
-    pub(super) fn write_status(&self, output: &Output<'_>, is_connected: bool) {
-        self.traffic.write(output, is_connected);
+    pub(super) fn write_status(
+        &self,
+        output: &Output<'_>,
+        is_connected: bool,
+        oldest: Option<Micros>,
+    ) {
+        let caps = [
+            ("rdma_slot_table_entries", &self.caps.slots),
+            ("rdma_max_inline_write", &self.caps.inline_send),
+            ("rdma_max_inline_read", &self.caps.inline_receive),
+            ("rdma_region_pages", &self.caps.region_pages),
+        ];
+        self.terms.write(output, is_connected, &caps);
+        self.traffic.write(
+            output,
+            &[Wait::Credit, Wait::Region, Wait::SendQueue],
+            oldest,
+        );
         let fields = [
             ("regions", &self.regions),
             ("registrations", &self.registrations),
             ("local_invalidates", &self.local_invalidates),
             ("remote_invalidates", &self.remote_invalidates),
             ("moves", &self.moves),
+            ("inline_misses", &self.inline_misses),
+            ("idle_closes", &self.idle_closes),
+            ("failures", &self.failures),
+            ("failed_connects", &self.failed_connects),
         ];
         write_stats(output, &fields);
     }

@@ -35,6 +35,7 @@ use crate::{
         memory::Scope,
         page_refs::ToDevice,
         procfs::Output,
+        sysctl,
         trace, //
     },
     proto::{
@@ -109,6 +110,7 @@ impl Transport for Client {
     }
 
     fn slots() -> u32 {
+        sysctl::wait_until_applied();
         settings::SLOTS.get() as u32
     }
 
@@ -129,6 +131,7 @@ impl Transport for Client {
             return Ok(());
         }
         link.path.schedule_attempt();
+        link.is_idle = false;
         link.endpoints += 1;
         let serial = link.endpoints;
         drop(link);
@@ -198,7 +201,7 @@ impl Transport for Client {
     }
 
     fn bc_maxpayload(&self) -> usize {
-        let threshold = self.shared.statistics.traffic.threshold();
+        let threshold = self.shared.statistics.terms.threshold();
         threshold.clamp(ConnectPrivate::DEFAULT.send, Xprt::MAX_CALLBACK) - header::MIN_SIZE
     }
 
@@ -217,6 +220,14 @@ impl Transport for Client {
 }
 
 impl Member for Client {
+    fn id(&self) -> u64 {
+        self.shared.id
+    }
+
+    fn is_for_mount(&self) -> bool {
+        true
+    }
+
     fn on_device_event(self: ArcBorrow<'_, Self>, device: DeviceKey, event: DeviceEvent) {
         if event.may_add_path() {
             self.shared.link.lock().on_network_change();
@@ -248,7 +259,7 @@ impl Member for Client {
     fn write_status(&self, output: &Output<'_>) {
         let link = self.shared.link.lock();
         let server = link.path.destination();
-        let last_error = link.path.last_error();
+        let (last_error, is_idle) = (link.path.last_error(), link.is_idle);
         drop(link);
         let endpoint = self.endpoint();
         let local = endpoint.as_ref().and_then(|endpoint| endpoint.local());
@@ -261,6 +272,7 @@ impl Member for Client {
             state: match is_up {
                 Some(true) => "connected",
                 Some(false) => "connecting",
+                None if is_idle => "idle",
                 None => "disconnected",
             },
             local: local.map(|local| local.address),
@@ -268,9 +280,11 @@ impl Member for Client {
             port: local.map(|local| local.port),
         };
         identity.write(output);
-        self.shared
-            .statistics
-            .write_status(output, is_up == Some(true));
+        let ClientShared {
+            statistics, xprt, ..
+        } = &*self.shared;
+        statistics.write_status(output, is_up == Some(true), xprt.oldest_rpc());
+        write!(output, " xprt={}", xprt.id());
         match route.and_then(|route| route.rail) {
             Some(rail) => write!(output, " server={server} rail=\"{rail}\""),
             None => write!(output, " server={server} rail=-"),

@@ -60,6 +60,15 @@ impl<K, V> RBTreeNodeReservation<K, V> {
     }
 }
 
+/// An entry of a tree.
+pub struct Cursor<'a, K, V>(&'a Node<K, V>);
+
+impl<K, V> Cursor<'_, K, V> {
+    pub fn current(&self) -> (&K, &V) {
+        (&self.0.key, &self.0.value)
+    }
+}
+
 /// # Invariants
 ///
 /// Each `rb_node` in the tree is the start of a leaked `KBox<Node<K, V>>`, which the tree owns.
@@ -138,6 +147,19 @@ impl<K: Ord, V> RBTree<K, V> {
     pub fn get(&self, key: &K) -> Option<&V> {
         // SAFETY: The node is ours, and `self` is borrowed.
         self.find(key).map(|node| unsafe { &node.as_ref().value })
+    }
+
+    /// The entry with the lowest key that is not below this one.
+    pub fn cursor_lower_bound(&self, key: &K) -> Option<Cursor<'_, K, V>> {
+        let node = match self.search(key)? {
+            (before, Ordering::Greater) => {
+                // SAFETY: The node is in this tree.
+                NonNull::new(unsafe { bindings::rb_next(before.as_ptr().cast()) })?.cast()
+            }
+            (node, _) => node,
+        };
+        // SAFETY: By the type invariant the node is ours, and `self` is borrowed.
+        Some(Cursor(unsafe { node.as_ref() }))
     }
 
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {

@@ -279,6 +279,7 @@ impl<T: Transport> Ops<T> {
             let request = (*task).tk_rqstp;
             let xprt = (*(*task).tk_rqstp).rq_xprt;
             let grown = Buffers::attach(&Self::handle(xprt).spare_buffers, request)?;
+            Self::handle(xprt).begin_rpc(request);
             if grown > 0 {
                 Self::transport(xprt).buffers_grew(grown);
             }
@@ -294,7 +295,7 @@ impl<T: Transport> Ops<T> {
             if (*request).rq_reply_bytes_recvd == 0 || Buffers::users(request).is_in_use() {
                 Self::transport(xprt).abandon(u32::from_be((*request).rq_xid));
             }
-            Self::handle(xprt).set_unanswered(request, false);
+            Self::handle(xprt).end_rpc(request);
             Buffers::detach(&Self::handle(xprt).spare_buffers, request);
         }
     }

@@ -7,6 +7,7 @@ mod pacing;
 mod rail_lines;
 mod rails;
 mod round_trip;
+mod timing;
 
 use proptest::test_runner::{Config, RngSeed};
 

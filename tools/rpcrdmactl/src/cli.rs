@@ -2,29 +2,50 @@
 
 //! The command line and the exit codes.
 
-use clap::{value_parser, Arg, ArgAction, ArgMatches, Command};
+use clap::{error::ErrorKind, value_parser, Arg, ArgAction, ArgMatches, Command, ValueHint};
+use clap_complete::Shell;
 use std::{path::PathBuf, time::Duration};
 
 /// clap exits with 2 for a wrong command line.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
     Fine = 0,
+    /// For `check`, one that is only a warning.
     Problem = 1,
+    /// Only from `check`.
+    Critical = 2,
     /// The program itself lacks something that it needs to find out.
     Unknown = 3,
 }
 
 pub enum Action {
-    Status {
-        verbose: bool,
-    },
-    Top {
-        interval: Duration,
-        count: Option<u64>,
-    },
+    Status(StatusRequest),
+    Top(TopRequest),
+    Check(CheckRequest),
+    Metrics { output: Option<PathBuf> },
+    Report { output: Option<PathBuf> },
+    Completion(Shell),
     Doctor(Request),
     Rails(RailsRequest),
     Selftest(Trial),
+}
+
+pub struct StatusRequest {
+    pub path: Option<PathBuf>,
+    pub is_verbose: bool,
+    pub with_all: bool,
+}
+
+pub struct TopRequest {
+    pub path: Option<PathBuf>,
+    pub interval: Duration,
+    pub count: Option<u64>,
+}
+
+pub struct CheckRequest {
+    pub paths: Vec<PathBuf>,
+    pub is_passive: bool,
+    pub timeout: Duration,
 }
 
 pub struct RailsRequest {
@@ -43,9 +64,20 @@ pub enum RailsAction {
 }
 
 /// What `doctor` is to examine.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Target {
+    Host,
+    Server {
+        name: String,
+        export: Option<String>,
+    },
+    Mount(PathBuf),
+}
+
 pub struct Request {
-    pub server: Option<String>,
+    pub target: Target,
     pub port: Option<u16>,
+    pub watch: Duration,
     pub timeout: Duration,
 }
 
@@ -68,16 +100,37 @@ fn seconds(name: &'static str, short: char, least: f64, default: &'static str) -
         .default_value(default)
 }
 
-/// A name or an address, which may be in brackets as for mount.
-fn server(text: &str) -> Result<String, &'static str> {
-    let bare = text
-        .strip_prefix('[')
-        .and_then(|rest| rest.strip_suffix(']'));
-    let host = bare.unwrap_or(text);
-    if host.is_empty() || host.contains(['/', '[', ']']) || host.matches(':').count() == 1 {
-        return Err("expected a host name or an address alone; give a port with --port");
+/// A path, or a server as mount takes it, with or without its export.
+fn target(text: &str) -> Result<Target, &'static str> {
+    if text.starts_with(['/', '.']) {
+        return Ok(Target::Mount(text.into()));
     }
-    Ok(host.into())
+    let (host, export) = text.split_once(":/").map_or((text, None), |(host, path)| {
+        (host, Some(format!("/{path}")))
+    });
+    let name = host
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+        .unwrap_or(host);
+    if name.is_empty() || name.contains(['/', '[', ']']) || name.matches(':').count() == 1 {
+        return Err("expected SERVER, SERVER:/EXPORT, or a path that begins with / or ./; give a port with --port");
+    }
+    Ok(Target::Server {
+        name: name.into(),
+        export,
+    })
+}
+
+fn path(name: &'static str) -> Arg {
+    Arg::new(name).value_parser(value_parser!(PathBuf))
+}
+
+fn output() -> Arg {
+    path("output")
+        .short('o')
+        .long("output")
+        .value_name("FILE")
+        .value_hint(ValueHint::FilePath)
 }
 
 fn flag(name: &'static str) -> Arg {
@@ -157,12 +210,46 @@ fn rails_request(args: &ArgMatches) -> RailsRequest {
 }
 
 fn command() -> Command {
+    let mount = || {
+        path("MOUNTPOINT")
+            .value_hint(ValueHint::DirPath)
+            .help("Only the mount that holds this path")
+    };
     let status = Command::new("status")
-        .about("Show the module, its connections and its listeners")
+        .about("Show the module, its mounts, its clients and its listeners")
+        .arg(mount())
+        .arg(
+            flag("all")
+                .short('a')
+                .help("Show each of the server's connections, and all who have gone"),
+        )
         .arg(flag("verbose").short('v').help("Show every field"));
+    let check = Command::new("check")
+        .about("Check this host's health in one line, for Slurm or Nagios")
+        .arg(
+            mount()
+                .num_args(0..)
+                .help("Only these, which must be mounted over RDMA"),
+        )
+        .arg(flag("passive").help("Send nothing to a server, so that idle mounts stay idle"))
+        .arg(seconds("timeout", 't', 1.0, "5").help("How long a mount may take to answer"));
+    let metrics = Command::new("metrics")
+        .about("Print the figures in Prometheus' text format")
+        .arg(output().help("Replace this file with them, atomically"));
+    let report = Command::new("report")
+        .about("Write one file for a bug report")
+        .arg(output().help("The file [default: a new one in /var/tmp]"));
+    let completion = Command::new("completion")
+        .about("Print a shell's completion script")
+        .arg(
+            Arg::new("SHELL")
+                .required(true)
+                .value_parser(value_parser!(Shell)),
+        );
     let count = Arg::new("count").short('n').long("count").value_name("N");
     let top = Command::new("top")
-        .about("Show each connection's rates")
+        .about("Show the rates and the latency of each mount and client, and where the time goes")
+        .arg(mount())
         .arg(seconds("interval", 'i', 0.1, "1").help("The time between reports"))
         .arg(
             count
@@ -171,12 +258,13 @@ fn command() -> Command {
         );
     let port = Arg::new("port").short('p').long("port").value_name("PORT");
     let doctor = Command::new("doctor")
-        .about("Find the first thing that keeps NFS over RDMA from working")
+        .about("Find what keeps NFS over RDMA from working, or what makes a mount slow")
         .arg(
-            Arg::new("SERVER")
-                .value_parser(server)
-                .help("A host name or an address; without one, only this host is checked"),
+            Arg::new("TARGET")
+                .value_parser(target)
+                .help("SERVER, SERVER:/EXPORT or /MOUNTPOINT; without one, this host is checked"),
         )
+        .arg(seconds("watch", 'w', 1.0, "4").help("How long to watch a mount"))
         .arg(
             port.value_parser(value_parser!(u16).range(1..))
                 .help("The server's RDMA port [default: 20049]"),
@@ -201,21 +289,69 @@ fn command() -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .arg(flag("json").global(true).help("Print JSON"))
-        .subcommands([status, top, doctor, rails_command(), selftest])
+        .subcommands([
+            status,
+            top,
+            doctor,
+            check,
+            metrics,
+            report,
+            rails_command(),
+            selftest,
+            completion,
+        ])
 }
 
 /// The action, and whether JSON is wanted. Exits for `--help` and for a mistake.
 pub fn parse() -> (Action, bool) {
-    let matches = command().get_matches();
+    let matches = command().try_get_matches().unwrap_or_else(|error| {
+        // To Nagios, clap's 2 would mean that the host is in a critical state.
+        let is_check = std::env::args_os()
+            .skip(1)
+            .find(|word| word != "--json")
+            .is_some_and(|word| word == "check");
+        if is_check && error.use_stderr() {
+            let _ = error.print();
+            std::process::exit(Exit::Unknown as i32);
+        }
+        error.exit()
+    });
+    let json = matches.get_flag("json");
     let time = |args: &ArgMatches, name| *args.get_one(name).expect("it has a default");
     let action = match matches.subcommand().expect("one is required") {
-        ("status", args) => Action::Status {
-            verbose: args.get_flag("verbose"),
-        },
-        ("top", args) => Action::Top {
+        ("status", args) => Action::Status(StatusRequest {
+            path: args.get_one("MOUNTPOINT").cloned(),
+            is_verbose: args.get_flag("verbose"),
+            with_all: args.get_flag("all"),
+        }),
+        ("top", args) => Action::Top(TopRequest {
+            path: args.get_one("MOUNTPOINT").cloned(),
             interval: time(args, "interval"),
             count: args.get_one("count").copied(),
+        }),
+        ("check", args) => Action::Check(CheckRequest {
+            paths: args
+                .get_many("MOUNTPOINT")
+                .into_iter()
+                .flatten()
+                .cloned()
+                .collect(),
+            is_passive: args.get_flag("passive"),
+            timeout: time(args, "timeout"),
+        }),
+        (name @ ("metrics" | "completion"), _) if json => command()
+            .error(
+                ErrorKind::ArgumentConflict,
+                format!("{name} has a format of its own, and no JSON"),
+            )
+            .exit(),
+        ("metrics", args) => Action::Metrics {
+            output: args.get_one("output").cloned(),
         },
+        ("report", args) => Action::Report {
+            output: args.get_one("output").cloned(),
+        },
+        ("completion", args) => Action::Completion(*args.get_one("SHELL").expect("it is required")),
         ("rails", args) => Action::Rails(rails_request(args)),
         ("selftest", args) => Action::Selftest(Trial {
             folder: args.get_one("DIR").cloned().expect("it is required"),
@@ -223,12 +359,19 @@ pub fn parse() -> (Action, bool) {
             timeout: time(args, "timeout"),
         }),
         (_, args) => Action::Doctor(Request {
-            server: args.get_one("SERVER").cloned(),
+            target: args.get_one("TARGET").cloned().unwrap_or(Target::Host),
+            watch: time(args, "watch"),
             port: args.get_one("port").copied(),
             timeout: time(args, "timeout"),
         }),
     };
-    (action, matches.get_flag("json"))
+    (action, json)
+}
+
+pub fn completion(shell: Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command(), "rpcrdmactl", &mut script);
+    script
 }
 
 #[cfg(test)]
@@ -236,13 +379,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_server_is_a_host_alone() {
+    fn a_target_is_a_server_with_its_export_or_a_path() {
+        let server = |name: &str, export: Option<&str>| {
+            Ok(Target::Server {
+                name: name.into(),
+                export: export.map(String::from),
+            })
+        };
         for host in ["nas", "192.0.2.1", "2001:db8::1", "fe80::1%eth0"] {
-            assert_eq!(server(host).as_deref(), Ok(host));
+            assert_eq!(target(host), server(host, None));
         }
-        assert_eq!(server("[2001:db8::1]").as_deref(), Ok("2001:db8::1"));
-        for wrong in ["", "[]", "nas:/export", "nas:20049", "[2001:db8::1]:20049"] {
-            assert!(server(wrong).is_err(), "{wrong}");
+        assert_eq!(target("[2001:db8::1]"), server("2001:db8::1", None));
+        assert_eq!(target("[2001:db8::1]:/"), server("2001:db8::1", Some("/")));
+        assert_eq!(target("nas:/a:/b"), server("nas", Some("/a:/b")));
+        assert_eq!(target("/a:/b"), Ok(Target::Mount("/a:/b".into())));
+        for wrong in [
+            "",
+            "[]",
+            ":/export",
+            "nas:export",
+            "nas/x",
+            "nas:20049",
+            "[2001:db8::1]:20049",
+        ] {
+            assert!(target(wrong).is_err(), "{wrong}");
         }
     }
 }

@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reads the module's status file, whose format is in docs/monitoring.md.
+//! Reads the module's status files, whose formats are in docs/monitoring.md.
 
-use crate::{module::Module, refusal::Refusal};
+use crate::{module::Module, refusal::Refusal, text};
 use serde_json::{Map, Value};
-use std::fs;
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+};
 
-const PATH: &str = "/proc/fs/rpcrdma/connections";
+pub const FOLDER: &str = "/proc/fs/rpcrdma";
 /// These stay strings even if they look like numbers.
 const TEXT_KEYS: [&str; 2] = ["device", "last_error"];
 
@@ -45,6 +48,20 @@ impl Row {
         self.get(key).as_u64()
     }
 
+    /// A counter or a gauge, which is zero if the line lacks it.
+    pub fn count(&self, key: &str) -> u64 {
+        self.number(key).unwrap_or(0)
+    }
+
+    /// The host of a field that is an address with a port.
+    pub fn host(&self, key: &str) -> Option<IpAddr> {
+        Some(self.get(key).as_str()?.parse::<SocketAddr>().ok()?.ip())
+    }
+
+    pub fn set(&mut self, key: impl Into<String>, value: impl Into<Value>) {
+        self.0.insert(key.into(), value.into());
+    }
+
     /// A field for people, with `-` for none.
     pub fn text(&self, key: &str) -> String {
         match self.get(key) {
@@ -80,10 +97,24 @@ pub fn parse(text: &str) -> Vec<Row> {
     rows
 }
 
-pub fn read(module: &Module) -> Result<Vec<Row>, Refusal> {
-    let bytes =
-        fs::read(PATH).map_err(|error| Refusal::of_module_file(module, "read", PATH, &error))?;
-    Ok(parse(&String::from_utf8_lossy(&bytes)))
+pub fn read_file(name: &str) -> io::Result<String> {
+    text::read(format!("{FOLDER}/{name}"))
+}
+
+/// The same, with the reason for a failure.
+pub fn read(module: &Module, name: &str) -> Result<String, Refusal> {
+    let path = format!("{FOLDER}/{name}");
+    read_file(name).map_err(|error| Refusal::of_module_file(module, "read", &path, &error))
+}
+
+/// The client's lines, which anyone may read.
+pub fn of_mounts(module: &Module) -> Result<Vec<Row>, Refusal> {
+    Ok(parse(&read(module, "mounts")?))
+}
+
+/// For JSON.
+pub fn objects<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Vec<&'a Map<String, Value>> {
+    rows.into_iter().map(|row| &row.0).collect()
 }
 
 #[cfg(test)]

@@ -3,13 +3,27 @@
 //! Shows and diagnoses NFS over RDMA. See rpcrdmactl(8).
 
 #[forbid(unsafe_code)]
+mod adapters;
+#[forbid(unsafe_code)]
+mod check;
+#[forbid(unsafe_code)]
 mod cli;
 #[forbid(unsafe_code)]
 mod connections;
 #[forbid(unsafe_code)]
 mod doctor;
 #[forbid(unsafe_code)]
+mod figures;
+#[forbid(unsafe_code)]
+mod histogram;
+#[forbid(unsafe_code)]
+mod machine;
+#[forbid(unsafe_code)]
+mod metrics;
+#[forbid(unsafe_code)]
 mod module;
+#[forbid(unsafe_code)]
+mod mounts;
 #[forbid(unsafe_code)]
 mod network;
 #[forbid(unsafe_code)]
@@ -18,11 +32,17 @@ mod rdma;
 #[forbid(unsafe_code)]
 mod refusal;
 #[forbid(unsafe_code)]
+mod report;
+#[forbid(unsafe_code)]
 mod selftest;
+#[forbid(unsafe_code)]
+mod snapshot;
 #[forbid(unsafe_code)]
 mod status;
 #[forbid(unsafe_code)]
 mod table;
+#[forbid(unsafe_code)]
+mod text;
 #[forbid(unsafe_code)]
 mod top;
 
@@ -33,11 +53,17 @@ use std::{
 };
 
 fn main() -> ExitCode {
+    // The user's own may have a folder on a mount that is dead.
+    std::env::set_var("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
     let (action, json) = cli::parse();
     let out = &mut io::stdout().lock();
     let (exit, written) = match action {
-        Action::Status { verbose } => status::run(out, json, verbose),
-        Action::Top { interval, count } => top::run(out, json, interval, count),
+        Action::Status(request) => status::run(out, json, &request),
+        Action::Top(request) => top::run(out, json, &request),
+        Action::Check(request) => check::run(out, json, request),
+        Action::Metrics { output } => metrics::run(out, output.as_deref()),
+        Action::Report { output } => report::run(out, json, output.as_deref()),
+        Action::Completion(shell) => (Exit::Fine, out.write_all(&cli::completion(shell))),
         Action::Doctor(request) => doctor::run(out, json, &request),
         Action::Rails(request) => rails::run(out, json, &request),
         Action::Selftest(trial) => selftest::run(out, json, trial),

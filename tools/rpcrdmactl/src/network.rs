@@ -17,14 +17,19 @@ pub struct Adapter {
     pub prefix: u8,
 }
 
+/// A prefix that is longer than the addresses stands for the one address.
+pub fn is_in_subnet(address: IpAddr, subnet: IpAddr, prefix: u32) -> bool {
+    let common = match (address, subnet) {
+        (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+        (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+        _ => return false,
+    };
+    common >= prefix || address == subnet
+}
+
 impl Adapter {
     pub fn is_on_link(&self, other: IpAddr) -> bool {
-        let common = match (self.address, other) {
-            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-            _ => return false,
-        };
-        common >= self.prefix.into()
+        is_in_subnet(other, self.address, self.prefix.into())
     }
 
     /// The subnet's own address, and some of its hosts'.

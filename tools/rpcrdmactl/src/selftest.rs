@@ -9,7 +9,6 @@
 mod counters;
 mod data;
 mod load;
-mod machine;
 mod mount;
 mod names;
 mod pattern;
@@ -21,7 +20,6 @@ mod report;
 mod scratch;
 mod signals;
 mod stages;
-mod text;
 mod transport;
 mod verdict;
 

@@ -74,6 +74,20 @@ pub fn bytes(amount: f64) -> String {
         .to_string()
 }
 
+pub fn micros(time: f64) -> String {
+    match time {
+        ..999.5 => format!("{time:.0}us"),
+        ..9950.0 => format!("{:.1}ms", time / 1e3),
+        ..999_500.0 => format!("{:.0}ms", time / 1e3),
+        _ => format!("{:.1}s", time / 1e6),
+    }
+}
+
+/// Such as `1 call` and `2 calls`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 pub fn age(seconds: u64) -> String {
     match seconds {
         0..120 => format!("{seconds}s"),
@@ -118,6 +132,10 @@ mod tests {
         assert_eq!(
             [119, 120, 7200, 172_800].map(age),
             ["119s", "2m", "2h", "2d"]
+        );
+        assert_eq!(
+            [999.0, 999.9, 9990.0, 999_999.0].map(micros),
+            ["999us", "1.0ms", "10ms", "1.0s"]
         );
     }
 

@@ -3,118 +3,236 @@
 //! `rpcrdmactl top`.
 
 use crate::{
-    cli::Exit,
-    connections::{self, Row},
+    cli::{Exit, TopRequest},
+    connections::Row,
+    figures,
+    histogram::Histogram,
     module::Module,
+    refusal::Result,
+    snapshot::Snapshot,
     table::{self, Column, Column::Left, Column::Right},
 };
-use serde_json::json;
+use serde_json::{json, Map, Value};
 use std::{
     collections::HashMap,
     io::{self, IsTerminal, Write},
     thread,
-    time::{Duration, Instant, SystemTime},
+    time::{Instant, SystemTime},
 };
 
 const COUNTERS: [&str; 4] = ["sends", "receives", "bytes_sent", "bytes_received"];
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
-fn rate(row: &Row, counter: &str) -> f64 {
-    row.get(&format!("{counter}_per_second"))
-        .as_f64()
-        .unwrap_or(0.0)
+/// A connection, the mounts that share some, or a client, between two readings.
+struct Sample {
+    name: String,
+    now: Row,
+    /// With only what it has counted in between.
+    moved: Row,
+    seconds: f64,
 }
 
-const COLUMNS: [Column<Row>; 9] = [
-    Left("ROLE", |row| row.text("role")),
-    Left("PEER", |row| row.text("peer")),
-    Right("SENT/s", |row| table::bytes(rate(row, "bytes_sent"))),
-    Right("RCVD/s", |row| table::bytes(rate(row, "bytes_received"))),
-    Right("SENDS/s", |row| format!("{:.0}", rate(row, "sends"))),
-    Right("RECVS/s", |row| format!("{:.0}", rate(row, "receives"))),
-    Right("CALLS", |row| row.pair("in_flight", "credits")),
-    Left("STATE", |row| row.text("state")),
-    Left("DEVICE", |row| row.pair("device", "port")),
-];
+impl Sample {
+    fn rate(&self, counter: &str) -> f64 {
+        self.moved.count(counter) as f64 / self.seconds
+    }
 
-/// The connections of `after` with their rates added, busiest first.
-fn rates(before: &[Row], after: &[Row], seconds: f64) -> Vec<Row> {
-    let before: HashMap<_, _> = before.iter().map(|row| (row.number("id"), row)).collect();
-    let mut rows: Vec<_> = after
-        .iter()
-        .filter(|row| !row.is_listener())
-        .cloned()
-        .collect();
-    for row in &mut rows {
-        let earlier = before.get(&row.number("id"));
+    fn calls(&self) -> f64 {
+        Histogram::of(&self.moved).calls() as f64 / self.seconds
+    }
+
+    fn quantile(&self, fraction: f64) -> Option<f64> {
+        Histogram::of(&self.moved).quantile(fraction)
+    }
+
+    fn to_json(&self) -> Value {
+        let mut row = self.now.clone();
         for counter in COUNTERS {
-            let then = earlier.and_then(|row| row.number(counter)).unwrap_or(0);
-            let now = row.number(counter).unwrap_or(0);
-            // A counter that fell has started again, as after a reload of the module.
-            let moved = now.checked_sub(then).unwrap_or(now);
-            row.0.insert(
-                format!("{counter}_per_second"),
-                (moved as f64 / seconds).into(),
+            row.set(format!("{counter}_per_second"), self.rate(counter));
+        }
+        row.set("calls_per_second", self.calls());
+        row.set("p50_us", self.quantile(0.5));
+        row.set("p99_us", self.quantile(0.99));
+        let shares = figures::shares(&self.moved).into_iter();
+        row.set(
+            "time_shares",
+            Map::from_iter(shares.map(|(name, share)| (name.into(), share.into()))),
+        );
+        row.0.into()
+    }
+}
+
+fn time(micros: Option<f64>) -> String {
+    micros.map_or("-".into(), table::micros)
+}
+
+fn columns(heading: &'static str) -> [Column<Sample>; 8] {
+    [
+        Left(heading, |sample| sample.name.clone()),
+        Right("CALLS/s", |sample| format!("{:.0}", sample.calls())),
+        Right("SENT/s", |sample| table::bytes(sample.rate("bytes_sent"))),
+        Right("RCVD/s", |sample| {
+            table::bytes(sample.rate("bytes_received"))
+        }),
+        Right("P50", |sample| time(sample.quantile(0.5))),
+        Right("P99", |sample| time(sample.quantile(0.99))),
+        Right("OLDEST", |sample| {
+            time(
+                sample
+                    .now
+                    .number("oldest_call_ms")
+                    .filter(|age| *age > 0)
+                    .map(|age| age as f64 * 1e3),
+            )
+        }),
+        Left("TIME GOES TO", |sample| {
+            match sample.now.get("state").as_str() {
+                Some(state) if state != "connected" => format!("({state})"),
+                _ => figures::describe_shares(&sample.moved),
+            }
+        }),
+    ]
+}
+
+/// Each part has the busiest first.
+struct Report {
+    connections: Vec<Sample>,
+    mounts: Vec<Sample>,
+    clients: Vec<Sample>,
+}
+
+fn busiest_first(samples: impl Iterator<Item = Sample>) -> Vec<Sample> {
+    let mut samples = Vec::from_iter(samples);
+    let load = |Sample { moved, now, .. }: &Sample| {
+        (
+            moved.count("bytes_sent") + moved.count("bytes_received"),
+            now.count("oldest_call_ms"),
+        )
+    };
+    samples.sort_by_cached_key(|sample| std::cmp::Reverse(load(sample)));
+    samples
+}
+
+impl Report {
+    fn new(before: &Snapshot, after: &Snapshot, seconds: f64) -> Self {
+        let index = |rows: &'_ [Row], key| {
+            HashMap::<_, _>::from_iter(rows.iter().enumerate().map(|(at, row)| (row.text(key), at)))
+        };
+        let (by_id, by_client) = (index(&before.rows, "id"), index(&before.clients, "client"));
+        let moved =
+            |row: &Row| figures::since(row, by_id.get(&row.text("id")).map(|at| &before.rows[*at]));
+        let sample = |name, now, moved| Sample {
+            name,
+            now,
+            moved,
+            seconds,
+        };
+        let mounts = after.groups.iter().map(|group| {
+            let mut now = figures::sum(&group.rows);
+            now.set(
+                "points",
+                Vec::from_iter(group.mounts.iter().map(|mount| mount.point())),
             );
+            now.set("server", group.server());
+            let name = if group.mounts.is_empty() {
+                format!("({})", group.server())
+            } else {
+                group.name()
+            };
+            sample(
+                name,
+                now,
+                figures::sum(&Vec::from_iter(group.rows.iter().map(moved))),
+            )
+        });
+        let clients = after.clients.iter().map(|row| {
+            let earlier = by_client
+                .get(&row.text("client"))
+                .map(|at| &before.clients[*at]);
+            sample(
+                row.text("client"),
+                row.clone(),
+                figures::since(row, earlier),
+            )
+        });
+        let is_present =
+            |client: &Sample| client.now.count("connections") + client.moved.count("receives") > 0;
+        Self {
+            connections: busiest_first(
+                after
+                    .connections()
+                    .map(|row| sample(String::new(), row.clone(), moved(row))),
+            ),
+            mounts: busiest_first(mounts),
+            clients: busiest_first(clients.filter(is_present)),
         }
     }
-    let load = |row: &Row| rate(row, "bytes_sent") + rate(row, "bytes_received");
-    rows.sort_by(|a, b| load(b).total_cmp(&load(a)));
-    rows
+
+    fn render(&self, (width, height): (usize, usize)) -> String {
+        let all = || self.mounts.iter().chain(&self.clients);
+        let [sent, received] = ["bytes_sent", "bytes_received"]
+            .map(|counter| table::bytes(all().map(|sample| sample.rate(counter)).sum()));
+        let connections: u64 = all().map(|sample| sample.now.count("connections")).sum();
+        let mut lines = vec![format!(
+            "connections: {connections}, sent: {sent}/s, received: {received}/s"
+        )];
+        for (heading, samples) in [("MOUNT", &self.mounts), ("CLIENT", &self.clients)] {
+            if !samples.is_empty() {
+                lines.extend(table::lines(&columns(heading), samples, width));
+            }
+        }
+        lines.truncate(height.saturating_sub(1).max(1));
+        lines.join("\n")
+    }
+
+    fn to_json(&self, module: &Module, seconds: f64) -> Value {
+        let [connections, mounts, clients] = [&self.connections, &self.mounts, &self.clients]
+            .map(|samples| Vec::from_iter(samples.iter().map(Sample::to_json)));
+        json!({
+            "module": module.to_json(),
+            "time": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(),
+            "interval": seconds,
+            "connections": connections,
+            "mounts": mounts,
+            "clients": clients,
+        })
+    }
 }
 
-fn render(rows: &[Row], (width, height): (usize, usize)) -> String {
-    let [sent, received] = ["bytes_sent", "bytes_received"]
-        .map(|counter| table::bytes(rows.iter().fold(0.0, |sum, row| sum + rate(row, counter))));
-    let mut lines = vec![format!(
-        "connections: {}, sent: {sent}/s, received: {received}/s",
-        rows.len()
-    )];
-    lines.extend(table::lines(&COLUMNS, rows, width));
-    lines.truncate(height.saturating_sub(1).max(1));
-    lines.join("\n")
+fn read(module: &Module, json: bool, request: &TopRequest) -> Result<Snapshot> {
+    let snapshot = Snapshot::read(module, json)?;
+    match &request.path {
+        Some(path) => snapshot.only(path),
+        None => Ok(snapshot),
+    }
 }
 
-pub fn run(
-    out: &mut impl Write,
-    json: bool,
-    interval: Duration,
-    count: Option<u64>,
-) -> (Exit, io::Result<()>) {
-    let mut previous: Option<(Instant, Vec<Row>)> = None;
+pub fn run(out: &mut impl Write, json: bool, request: &TopRequest) -> (Exit, io::Result<()>) {
+    let mut previous: Option<(Instant, Snapshot)> = None;
     let mut reports = 0;
     loop {
         let module = Module::loaded();
-        let (after, now) = match connections::read(&module) {
-            Ok(rows) => (rows, Instant::now()),
-            Err(why) => return why.report(out, json, &module),
+        let (now, after) = match (Instant::now(), read(&module, json, request)) {
+            (now, Ok(snapshot)) => (now, snapshot),
+            (_, Err(why)) => return why.report(out, json, &module),
         };
         if let Some((then, before)) = previous {
             let seconds = (now - then).as_secs_f64();
-            let rows = rates(&before, &after, seconds);
+            let report = Report::new(&before, &after, seconds);
             let written = if json {
-                let time = SystemTime::UNIX_EPOCH
-                    .elapsed()
-                    .unwrap_or_default()
-                    .as_secs_f64();
-                let rows = Vec::from_iter(rows.iter().map(|row| &row.0));
-                writeln!(
-                    out,
-                    "{}",
-                    json!({ "module": module.to_json(), "time": time, "interval": seconds, "connections": rows })
-                )
+                writeln!(out, "{}", report.to_json(&module, seconds))
             } else if io::stdout().is_terminal() {
-                writeln!(out, "{CLEAR_SCREEN}{}", render(&rows, table::screen()))
+                writeln!(out, "{CLEAR_SCREEN}{}", report.render(table::screen()))
             } else {
-                writeln!(out, "{}\n", render(&rows, table::screen()))
+                writeln!(out, "{}\n", report.render(table::screen()))
             };
             reports += 1;
-            if written.is_err() || Some(reports) == count {
+            if written.is_err() || Some(reports) == request.count {
                 return (Exit::Fine, written);
             }
         }
         previous = Some((now, after));
-        thread::sleep(interval.saturating_sub(now.elapsed()));
+        thread::sleep(request.interval.saturating_sub(now.elapsed()));
     }
 }
 
@@ -124,8 +242,15 @@ mod tests {
     use crate::connections::parse;
 
     fn sent(before: &str, after: &str) -> Vec<f64> {
-        let rows = rates(&parse(before), &parse(after), 2.0);
-        rows.iter().map(|row| rate(row, "bytes_sent")).collect()
+        let [before, after] = [before, after].map(|text| Snapshot {
+            rows: parse(text),
+            ..Snapshot::default()
+        });
+        let samples = Report::new(&before, &after, 2.0).connections;
+        samples
+            .iter()
+            .map(|sample| sample.rate("bytes_sent"))
+            .collect()
     }
 
     #[test]
@@ -142,16 +267,22 @@ mod tests {
 
     #[test]
     fn a_short_screen_keeps_the_total_and_the_busiest() {
-        let rows = rates(
-            &[],
-            &parse("id=1 peer=idle\nid=2 peer=busy bytes_sent=2048"),
+        let clients = parse(
+            "client=idle connections=1\nclient=gone connections=0\n\
+             client=busy connections=2 bytes_sent=2048 latency_us=128:80,192:20 latency_sum_us=10 queue_wait_us=6",
+        );
+        let report = Report::new(
+            &Snapshot::default(),
+            &Snapshot {
+                clients,
+                ..Snapshot::default()
+            },
             1.0,
         );
-        let text = render(&rows, (80, 4));
-        assert!(
-            text.starts_with("connections: 2, sent: 2.0K/s, received: 0B/s\n"),
-            "{text}"
-        );
-        assert!(text.contains("busy") && !text.contains("idle"), "{text}");
+        let expected = "connections: 3, sent: 2.0K/s, received: 0B/s
+CLIENT CALLS/s SENT/s RCVD/s   P50   P99 OLDEST TIME GOES TO
+busy       100   2.0K     0B 116us 189us      - threads 60%, nfsd 40%";
+        assert_eq!(report.render((80, 4)), expected);
+        assert_eq!(report.clients.len(), 2);
     }
 }

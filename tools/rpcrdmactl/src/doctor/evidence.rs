@@ -2,7 +2,7 @@
 
 //! What the probes of a server met.
 
-use super::host::Lack;
+use super::{host::Lack, lookup::Lookup, mountd::Mountd};
 use std::io;
 
 /// How far an RDMA connect and a NULL call got.
@@ -22,8 +22,8 @@ pub enum Outcome {
     NoListener,
     Refused(String),
     CallFailed(io::Error),
-    /// With the NFS version.
-    Answered(u32),
+    /// With the NFS version, and what became of looking up the export or else the root.
+    Answered(u32, Lookup),
 }
 
 #[derive(Debug)]
@@ -36,7 +36,9 @@ pub struct Attempt {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tcp {
     Nfs,
-    /// The host is there, but NFS did not answer.
+    /// Something takes the connection, and gives no answer.
+    Mute,
+    /// The host is there, but NFS is not.
     HostOnly,
     Silent,
 }
@@ -44,6 +46,7 @@ pub enum Tcp {
 pub struct Evidence {
     pub attempt: Attempt,
     pub tcp: Tcp,
+    pub mountd: Mountd,
     /// Whether the standard port answered over RDMA when the one that was named did not.
     pub standard_port_answers: bool,
 }

@@ -2,10 +2,10 @@
 
 //! What the checks found, as text and as JSON.
 
-use crate::{cli::Exit, module::Module, table::wrap};
+use crate::{cli::Exit, module::Module, table::wrap, text::printable};
 use serde_json::{json, Value};
 
-/// What stopped the walk.
+/// Something that is wrong, or that kept a check from finishing.
 #[derive(Debug)]
 pub struct Problem {
     pub check: &'static str,
@@ -40,9 +40,8 @@ impl Problem {
         }
     }
 
-    /// For a problem that another follows.
-    pub fn into_finding(self) -> (&'static str, &'static str, String) {
-        (self.check, self.result(), self.message)
+    fn to_json(&self) -> Value {
+        json!({ "check": self.check, "cause": self.cause, "message": self.message, "fix": self.fix })
     }
 
     fn result(&self) -> &'static str {
@@ -53,53 +52,65 @@ impl Problem {
     }
 }
 
-/// The checks that let the walk go on: each one's name, result and message.
 #[derive(Debug, Default)]
-pub struct Findings(pub Vec<(&'static str, &'static str, String)>);
+pub struct Findings {
+    /// Each one's name, result and message.
+    pub checks: Vec<(&'static str, &'static str, String)>,
+    pub problems: Vec<Problem>,
+}
 
 impl Findings {
     pub fn ok(&mut self, check: &'static str, message: impl Into<String>) {
-        self.0.push((check, "ok", message.into()));
+        self.checks.push((check, "ok", message.into()));
     }
 
     pub fn warn(&mut self, check: &'static str, message: impl Into<String>) {
-        self.0.push((check, "warning", message.into()));
+        self.checks.push((check, "warning", message.into()));
     }
 
-    fn all<'a>(
-        &'a self,
-        problem: Option<&'a Problem>,
-    ) -> impl Iterator<Item = (&'a str, &'a str, &'a String)> {
-        let passed = self
-            .0
+    pub fn fail(&mut self, problem: Problem) {
+        self.checks
+            .push((problem.check, problem.result(), problem.message.clone()));
+        self.problems.push(problem);
+    }
+
+    /// Notes the problem if there is one, so that what does not depend on that check can go on.
+    pub fn note<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
+        result.map_err(|problem| self.fail(problem)).ok()
+    }
+
+    /// The first problem that is certain, or else the first.
+    pub fn verdict(&self) -> Option<&Problem> {
+        self.problems
             .iter()
-            .map(|(check, result, message)| (*check, *result, message));
-        passed.chain(problem.map(|last| (last.check, last.result(), &last.message)))
+            .min_by_key(|problem| problem.exit != Exit::Problem)
     }
 
-    pub fn render(&self, problem: Option<&Problem>, width: usize) -> String {
-        let mut text = String::new();
-        for (check, result, message) in self.all(problem) {
-            text += &(wrap(&format!("{result:8}{check:9}"), message, width) + "\n");
+    pub fn render(&self, width: usize) -> String {
+        let mut lines = Vec::from_iter(self.checks.iter().map(|(check, result, message)| {
+            wrap(&format!("{result:8}{check:9}"), &printable(message), width)
+        }));
+        lines.push(String::new());
+        for Problem { fix, .. } in &self.problems {
+            let fix = wrap("Fix: ", &printable(fix), width);
+            if !lines.contains(&fix) {
+                lines.push(fix);
+            }
         }
-        let verdict = problem.map_or("No problem found.".into(), |last| {
-            wrap("Fix: ", &last.fix, width)
-        });
-        format!("{text}\n{verdict}\n")
+        if self.problems.is_empty() {
+            lines.push("No problem found.".into());
+        }
+        lines.join("\n") + "\n"
     }
 
-    pub fn to_json(&self, module: &Module, problem: Option<&Problem>) -> Value {
-        let checks = self.all(problem).map(|(check, result, message)| json!({ "check": check, "result": result, "message": message }));
+    pub fn to_json(&self, module: &Module) -> Value {
+        let checks = self.checks.iter().map(|(check, result, message)| json!({ "check": check, "result": result, "message": message }));
         json!({
             "module": module.to_json(),
-            "result": problem.map_or("ok", Problem::result),
+            "result": self.verdict().map_or("ok", Problem::result),
             "checks": Vec::from_iter(checks),
-            "problem": problem.map(|last| json!({
-                "check": last.check,
-                "cause": last.cause,
-                "message": last.message,
-                "fix": last.fix,
-            })),
+            "problem": self.verdict().map(Problem::to_json),
+            "problems": Vec::from_iter(self.problems.iter().map(Problem::to_json)),
         })
     }
 }

@@ -1,131 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Facts about this host. Nothing here sends a packet.
+//! This host's end of a path to a server. Nothing here sends a packet.
 
-use crate::{connections, module::Module, network::names, rdma};
+use crate::{adapters::Port, rdma};
 use std::{
-    fmt, fs, io,
+    fmt, io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
-    os::unix::fs::MetadataExt,
     path::Path,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fabric {
-    InfiniBand,
-    Roce,
-    Iwarp,
-}
-
-/// A port of an RDMA device.
-#[derive(Clone, Debug)]
-pub struct Port {
-    pub device: String,
-    pub number: u8,
-    /// As sysfs has it, such as `ACTIVE`.
-    pub state: String,
-    pub fabric: Fabric,
-    pub interface: Option<String>,
-}
-
-impl Port {
-    pub fn is_active(&self) -> bool {
-        self.state.starts_with("ACTIVE")
-    }
-}
-
-impl fmt::Display for Port {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.device, self.number)?;
-        self.interface
-            .as_ref()
-            .map_or(Ok(()), |name| write!(f, " ({name})"))
-    }
-}
-
-/// The port with that device and number.
-pub fn find<'a>(ports: &'a [Port], place: &Option<(String, u8)>) -> Option<&'a Port> {
-    let (device, number) = place.as_ref()?;
-    ports
-        .iter()
-        .find(|port| port.device == *device && port.number == *number)
-}
-
-/// A sysfs value without the number that some have in front, as in `4: ACTIVE`.
-fn attribute(path: &Path) -> Option<String> {
-    let text = fs::read_to_string(path).ok()?;
-    Some(text.rsplit(": ").next()?.trim().into())
-}
-
-pub fn ports() -> Vec<Port> {
-    let class = Path::new("/sys/class/infiniband");
-    let mut ports = Vec::new();
-    for device in names(class) {
-        let folder = class.join(&device);
-        let is_iwarp = attribute(&folder.join("node_type")).as_deref() == Some("RNIC");
-        for number in names(&folder.join("ports"))
-            .iter()
-            .filter_map(|name| name.parse().ok())
-        {
-            let read = |name| attribute(&folder.join(format!("ports/{number}/{name}")));
-            ports.push(Port {
-                device: device.clone(),
-                number,
-                state: read("state").unwrap_or("UNKNOWN".into()),
-                fabric: match read("link_layer").as_deref() {
-                    _ if is_iwarp => Fabric::Iwarp,
-                    Some("InfiniBand") => Fabric::InfiniBand,
-                    _ => Fabric::Roce,
-                },
-                interface: read("gid_attrs/ndevs/0").or_else(|| attribute(&folder.join("parent"))),
-            });
-        }
-    }
-    ports
-}
-
-/// This host's NFS server.
-#[derive(Default)]
-pub struct Nfsd {
-    /// Each listener's transport and port. There are none unless nfsd runs.
-    pub listeners: Vec<(String, u16)>,
-    /// The addresses of RDMA listeners that wait for a device, if the module tells us.
-    pub waiting: Option<Vec<String>>,
-    /// Why nfsd's listeners could not be read.
-    pub error: Option<io::Error>,
-}
-
-pub fn nfsd(module: &Module) -> Nfsd {
-    let text = match fs::read_to_string("/proc/fs/nfsd/portlist") {
-        Ok(text) => text,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Nfsd::default(),
-        Err(error) => {
-            return Nfsd {
-                error: Some(error),
-                ..Nfsd::default()
-            }
-        }
-    };
-    let listener = |line: &str| {
-        let (transport, port) = line.split_once(' ')?;
-        Some((transport.into(), port.parse().ok()?))
-    };
-    let ours = fs::metadata("/proc/self/ns/net")
-        .map(|file| file.ino())
-        .ok();
-    let waiting = connections::read(module).ok().map(|rows| {
-        rows.iter()
-            .filter(|row| row.is_listener() && row.get("state") == "waiting")
-            .filter(|row| row.number("netns") == ours)
-            .map(|row| row.text("local"))
-            .collect()
-    });
-    Nfsd {
-        listeners: text.lines().filter_map(listener).collect(),
-        waiting,
-        error: None,
-    }
-}
 
 /// Where the route to a server starts.
 #[derive(Clone)]

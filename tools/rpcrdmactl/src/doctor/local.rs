@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Judges this host: its module, devices, ports and listeners.
+//! Judges this host: its module, devices and ports.
 
-use super::{
-    finding::{Findings, Problem},
-    host::{Fabric, Nfsd, Port},
-    STANDARD_PORT,
+use super::finding::{Findings, Problem};
+use crate::{
+    adapters::{Fabric, Port},
+    module::Module,
 };
-use crate::module::Module;
 
 pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     let mut words: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
@@ -96,58 +95,15 @@ pub fn ports(found: &mut Findings, ports: &[Port]) -> Result<(), Problem> {
     Ok(())
 }
 
-/// `wanted` is the port that the user named.
-pub fn listeners(found: &mut Findings, nfsd: &Nfsd, wanted: Option<u16>) -> Result<(), Problem> {
-    let problem =
-        |cause, message: String, fix: String| Problem::new("listener", cause, message, fix);
-    if let Some(error) = &nfsd.error {
-        let message = format!("cannot read nfsd's listeners: {error}");
-        return Err(problem("unreadable", message, "Run this as root.".into()).inconclusive());
-    }
-    if nfsd.listeners.is_empty() {
-        found.ok(
-            "listener",
-            "nfsd is not running here; name a SERVER to check the path to it",
-        );
-        return Ok(());
-    }
-    let rdma = nfsd
-        .listeners
-        .iter()
-        .filter(|(transport, _)| transport == "rdma");
-    let mut ports: Vec<_> = rdma.map(|(_, port)| *port).collect();
-    ports.sort();
-    let port = wanted.unwrap_or(STANDARD_PORT);
-    let add = format!("As root, {}.", add_listener(port));
-    if ports.is_empty() {
-        return Err(problem(
-            "server-tcp-only",
-            "nfsd is running, but has no RDMA listener".into(),
-            add,
-        ));
-    }
-    if let Some(waiting @ [_, ..]) = nfsd.waiting.as_deref() {
-        return Err(problem(
-            "listener-waiting",
-            format!("no RDMA device has the address of listener {}", list(waiting)),
-            "Give that address to an interface with an RDMA device. The listener then resumes by itself.".into(),
-        ));
-    }
-    let listening = format!("nfsd listens for RDMA on port {}", list(&ports));
-    match (ports.contains(&port), wanted) {
-        (true, _) => found.ok("listener", listening),
-        (false, None) => found.warn(
-            "listener",
-            format!("{listening}, not on the standard {port}"),
-        ),
-        (false, Some(_)) => {
-            let fix = format!("Mount with port={}. Or {}.", ports[0], add_listener(port));
-            return Err(problem(
-                "wrong-port",
-                format!("{listening}, not on {port}"),
-                fix,
-            ));
-        }
-    }
-    Ok(())
+/// rxe fails that queue pair for good if a message is on its way out just as the link goes down.
+pub fn failed_manager(port: &Port) -> Problem {
+    let message = format!(
+        "port {port} can neither make nor take a connection: its GSI queue pair is stuck in error"
+    );
+    let fix = format!(
+        "Replace the soft adapter: `rdma link delete {0}; rdma link add {0} type rxe netdev {1}`. If it is hardware, reload its driver.",
+        port.device,
+        port.interface.as_deref().unwrap_or("INTERFACE")
+    );
+    Problem::new("port", "manager-stuck", message, fix)
 }

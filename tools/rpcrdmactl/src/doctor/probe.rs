@@ -7,19 +7,24 @@
 
 use super::{
     evidence::{Attempt, Evidence, Outcome, Tcp},
-    host::{self, Port},
-    null, STANDARD_PORT,
+    host,
+    lookup::{self, Lookup},
+    mountd::{self, Mountd},
+    rpc, STANDARD_PORT,
 };
-use crate::rdma::{Event, Link};
+use crate::{
+    adapters::{self, Port},
+    rdma::{Event, Link},
+};
 use std::{
     io::{self, ErrorKind},
-    net::{SocketAddr, TcpStream, ToSocketAddrs},
+    net::{SocketAddr, ToSocketAddrs},
     sync::mpsc::{self, Receiver},
     thread,
     time::{Duration, Instant},
 };
 
-const TCP_PORT: u16 = 2049;
+pub const TCP_PORT: u16 = 2049;
 /// InfiniBand's reason for rejecting a connect to a port where nothing listens.
 const INVALID_SERVICE_ID: i32 = 8;
 const ENODEV: i32 = 19;
@@ -28,7 +33,7 @@ const ENODEV: i32 = 19;
 pub struct Clock {
     deadline: Instant,
     /// The wait for one answer. It leaves time for a second opinion after a silence.
-    step: Duration,
+    pub step: Duration,
 }
 
 impl Clock {
@@ -39,20 +44,21 @@ impl Clock {
         }
     }
 
-    fn left(&self) -> Duration {
+    pub fn left(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
     }
 }
 
-/// The local end of a path.
-#[derive(Clone, Copy)]
+/// The local end of a path, and what is to be mounted over it.
+#[derive(Clone)]
 pub struct Start {
     pub address: SocketAddr,
     /// Whether a rail names it, so that routing does not choose.
     pub is_named: bool,
+    pub export: Option<String>,
 }
 
-fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Receiver<T> {
+pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Receiver<T> {
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || sender.send(work()).is_ok());
     receiver
@@ -67,13 +73,12 @@ pub fn look_up(name: &str, port: u16, clock: Clock) -> io::Result<Vec<SocketAddr
 }
 
 pub fn tcp(server: SocketAddr, limit: Duration) -> Tcp {
-    match TcpStream::connect_timeout(&server, limit) {
-        Ok(mut stream) => {
-            let answer = stream
-                .set_read_timeout(Some(limit))
-                .and_then(|()| null::over_tcp(&mut stream));
-            answer.map_or(Tcp::HostOnly, |_| Tcp::Nfs)
-        }
+    match mountd::connect(server, limit) {
+        Ok(mut channel) => match rpc::null(&mut channel) {
+            Ok(_) => Tcp::Nfs,
+            Err(error) if rpc::is_silence(&error) => Tcp::Mute,
+            Err(_) => Tcp::HostOnly,
+        },
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => Tcp::HostOnly,
         Err(_) => Tcp::Silent,
     }
@@ -116,7 +121,7 @@ fn means_no_device(error: &io::Error) -> bool {
 /// Before each step that may hang, tells `report` what that would mean. The last word is the result.
 fn walk(
     server: SocketAddr,
-    source: Start,
+    source: &Start,
     ports: &[Port],
     step: Duration,
     report: impl Fn(Option<&Link>, Outcome),
@@ -155,7 +160,7 @@ fn walk(
             bound => report(bound.as_ref().ok(), Outcome::NoNeighbour),
         };
     }
-    if host::find(ports, &link.device()).is_some_and(|port| !port.is_active()) {
+    if adapters::find(ports, &link.device()).is_some_and(|port| !port.is_active()) {
         return report(Some(&link), Outcome::NoPath(ErrorKind::NetworkDown.into()));
     }
     report(Some(&link), Outcome::NoPath(ErrorKind::TimedOut.into()));
@@ -175,18 +180,30 @@ fn walk(
     }
     report(Some(&link), Outcome::CallFailed(ErrorKind::TimedOut.into()));
     let deadline = Instant::now() + step;
-    let answer = null::over_rdma(|message| link.exchange(message, deadline));
+    let answer = rpc::null(&mut rpc::over_rdma(|message| {
+        link.exchange(message, deadline)
+    }));
+    let version = match answer {
+        Ok(version) => version,
+        Err(error) => return report(Some(&link), Outcome::CallFailed(error)),
+    };
     report(
         Some(&link),
-        answer.map_or_else(Outcome::CallFailed, Outcome::Answered),
+        Outcome::Answered(version, Lookup::Unknown("the time ran out".into())),
     );
+    let deadline = Instant::now() + step;
+    let found = lookup::look_up(
+        &mut rpc::over_rdma(|message| link.exchange(message, deadline)),
+        source.export.as_deref().unwrap_or("/"),
+    );
+    report(Some(&link), Outcome::Answered(version, found));
 }
 
-fn attempt(server: SocketAddr, source: Start, ports: &[Port], clock: Clock) -> Attempt {
+fn attempt(server: SocketAddr, source: &Start, ports: &[Port], clock: Clock) -> Attempt {
     let (sender, reports) = mpsc::channel();
-    let ports = ports.to_vec();
+    let (source, ports) = (source.clone(), ports.to_vec());
     thread::spawn(move || {
-        walk(server, source, &ports, clock.step, |link, outcome| {
+        walk(server, &source, &ports, clock.step, |link, outcome| {
             let _ = sender.send(Attempt {
                 device: link.and_then(Link::device),
                 outcome,
@@ -207,7 +224,7 @@ fn attempt(server: SocketAddr, source: Start, ports: &[Port], clock: Clock) -> A
     latest
 }
 
-pub fn gather(server: SocketAddr, source: Start, ports: &[Port], clock: Clock) -> Evidence {
+pub fn gather(server: SocketAddr, source: &Start, ports: &[Port], clock: Clock) -> Evidence {
     let at = |port| {
         let mut address = server;
         address.set_port(port);
@@ -216,6 +233,8 @@ pub fn gather(server: SocketAddr, source: Start, ports: &[Port], clock: Clock) -
     // Started now, so that two silences take no longer than one.
     let over_tcp = at(TCP_PORT);
     let second_opinion = spawn(move || tcp(over_tcp, clock.step));
+    let wants_exports = source.export.is_some();
+    let mountd = spawn(move || mountd::ask(server, wants_exports, clock.step));
     let first = attempt(server, source, ports, clock);
     let turned_down = matches!(
         first.outcome,
@@ -225,16 +244,21 @@ pub fn gather(server: SocketAddr, source: Start, ports: &[Port], clock: Clock) -
         && server.port() != STANDARD_PORT
         && matches!(
             attempt(at(STANDARD_PORT), source, ports, clock).outcome,
-            Outcome::Answered(_)
+            Outcome::Answered(..)
         );
     let wait = match first.outcome {
         Outcome::NoNeighbour | Outcome::Unanswered | Outcome::NoListener => clock.left(),
         _ => Duration::ZERO,
     };
     let tcp = second_opinion.recv_timeout(wait).unwrap_or(Tcp::Silent);
+    let wait = match first.outcome {
+        Outcome::Answered(..) => clock.left(),
+        _ => Duration::ZERO,
+    };
     Evidence {
         attempt: first,
         tcp,
+        mountd: mountd.recv_timeout(wait).unwrap_or(Mountd::NotReached),
         standard_port_answers,
     }
 }

@@ -4,12 +4,12 @@
 
 use super::{
     finding::{Findings, Problem},
-    host::{self, Port},
+    host,
     probe::{self, Clock},
     remote,
 };
 use crate::{
-    cli::Exit,
+    adapters::Port,
     connections::Row,
     network::Adapter,
     rails::{line::Entry, live},
@@ -20,20 +20,32 @@ use std::{
     thread,
 };
 
+/// What all the paths to a server are tried with.
+#[derive(Clone, Copy)]
+pub struct Trial<'a> {
+    pub export: Option<&'a str>,
+    pub ports: &'a [Port],
+    pub clock: Clock,
+}
+
 /// The checks of one path: from `source`, or else from where routing says.
-pub fn try_path(
+fn try_path(
     found: &mut Findings,
     server: SocketAddr,
     source: Option<IpAddr>,
-    ports: &[Port],
-    clock: Clock,
+    Trial {
+        export,
+        ports,
+        clock,
+    }: Trial,
 ) -> Result<(), Problem> {
     let from = remote::route(server, host::source(server, source), ports)?;
     let evidence = probe::gather(
         server,
-        probe::Start {
+        &probe::Start {
             address: from.address,
             is_named: source.is_some(),
+            export: export.map(String::from),
         },
         ports,
         clock,
@@ -43,6 +55,7 @@ pub fn try_path(
         &remote::Path {
             server,
             source: from,
+            export,
             ports,
         },
         &evidence,
@@ -63,19 +76,13 @@ fn is_refused(state: &Row) -> Option<Problem> {
     Some(Problem::new("rail", cause, why, fix))
 }
 
-fn try_rail(
-    entry: Entry,
-    state: Option<&Row>,
-    port: u16,
-    ports: &[Port],
-    clock: Clock,
-) -> Result<String, Problem> {
+fn try_rail(entry: Entry, state: Option<&Row>, port: u16, trial: Trial) -> Result<String, Problem> {
     let rail = entry.rail;
     if entry.is_drained {
         return Ok(format!("{rail} is drained, and was not tried"));
     }
     let (mut steps, server) = (Findings::default(), (rail.destination, port).into());
-    let tried = try_path(&mut steps, server, rail.source, ports, clock);
+    let tried = try_path(&mut steps, server, rail.source, trial);
     match state.and_then(is_refused).or(tried.err()) {
         Some(problem) => Err(Problem {
             check: "rail",
@@ -83,7 +90,10 @@ fn try_rail(
             ..problem
         }),
         None => {
-            let route = steps.0.into_iter().find(|(check, ..)| *check == "route");
+            let route = steps
+                .checks
+                .into_iter()
+                .find(|(check, ..)| *check == "route");
             Ok(format!(
                 "{} answers {}",
                 rail.destination,
@@ -93,22 +103,19 @@ fn try_rail(
     }
 }
 
-/// Tries all the server's rails at once. Returns `None` if it has none, or they cannot be read.
-pub fn examine(
-    found: &mut Findings,
-    server: SocketAddr,
-    ports: &[Port],
-    clock: Clock,
-) -> Option<Result<(), Problem>> {
-    let line = live::lines()
-        .ok()?
-        .into_iter()
-        .find(|line| line.server() == server.ip())?;
+/// Tries all the server's rails at once, or the one path to it if it has none that can be read.
+pub fn examine(found: &mut Findings, server: SocketAddr, trial: Trial) {
+    let mut lines = live::lines().unwrap_or_default().into_iter();
+    let Some(line) = lines.find(|line| line.server() == server.ip()) else {
+        let tried = try_path(found, server, None, trial);
+        found.note(tried);
+        return;
+    };
     let states = live::states().unwrap_or_default();
     let results = thread::scope(|scope| {
         let tries = Vec::from_iter(line.entries.iter().map(|&entry| {
             let state = live::state_of(&states, server.ip(), entry.rail);
-            scope.spawn(move || try_rail(entry, state, server.port(), ports, clock))
+            scope.spawn(move || try_rail(entry, state, server.port(), trial))
         }));
         Vec::from_iter(
             tries
@@ -116,20 +123,11 @@ pub fn examine(
                 .map(|tried| tried.join().expect("a probe does not panic")),
         )
     });
-    let mut problems = Vec::new();
     for result in results {
-        match result {
-            Ok(message) => found.ok("rail", message),
-            Err(problem) => problems.push(problem),
+        if let Some(message) = found.note(result) {
+            found.ok("rail", message);
         }
     }
-    // The last gives the verdict, and so should be one that is certain.
-    problems.sort_by_key(|problem| problem.exit == Exit::Problem);
-    let last = problems.pop();
-    found
-        .0
-        .extend(problems.into_iter().map(Problem::into_finding));
-    Some(last.map_or(Ok(()), Err))
 }
 
 /// An interface's setting in effect, which is the larger of its own and that for all.

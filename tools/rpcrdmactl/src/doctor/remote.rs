@@ -4,11 +4,13 @@
 
 use super::{
     evidence::{Evidence, Outcome, Tcp},
+    export,
     finding::{Findings, Problem},
-    host::{self, Fabric, Lack, Port, Source},
+    host::{Lack, Source},
     local::{add_listener, list, port_down},
     STANDARD_PORT,
 };
+use crate::adapters::{self, Fabric, Port};
 use std::{io, net::SocketAddr};
 
 const ASK_SERVER: &str = "Run `rpcrdmactl doctor` on the server.";
@@ -17,6 +19,7 @@ pub struct Path<'a> {
     pub server: SocketAddr,
     pub source: Source,
     pub ports: &'a [Port],
+    pub export: Option<&'a str>,
 }
 
 /// Prefers IPv4, as a mount with `proto=rdma` does.
@@ -137,6 +140,18 @@ fn unanswered(server: SocketAddr, fabric: Fabric) -> Problem {
     Problem::new("listener", "server-no-device", message, fix)
 }
 
+/// It takes an nfsd thread to accept an RDMA connection, but not one over TCP.
+fn no_thread(server: SocketAddr) -> Problem {
+    let message = format!(
+        "nfsd listens at {}, but has no threads or none that is free",
+        server.ip()
+    );
+    let fix = format!(
+        "{ASK_SERVER} That tells whether to start threads, or to look at what they wait for."
+    );
+    Problem::new("listener", "server-no-threads", message, fix)
+}
+
 /// The connect was rejected because nothing listens.
 fn no_listener(server: SocketAddr, fabric: Fabric, tcp: Tcp) -> Problem {
     let (host, port) = (server.ip(), server.port());
@@ -169,7 +184,7 @@ fn no_listener(server: SocketAddr, fabric: Fabric, tcp: Tcp) -> Problem {
 
 pub fn judge(found: &mut Findings, path: &Path, evidence: &Evidence) -> Result<(), Problem> {
     let (server, outcome) = (path.server, &evidence.attempt.outcome);
-    let port = host::find(path.ports, &evidence.attempt.device);
+    let port = adapters::find(path.ports, &evidence.attempt.device);
     if let Some(port) = port.filter(|port| !port.is_active()) {
         return Err(port_down(port));
     }
@@ -226,6 +241,7 @@ pub fn judge(found: &mut Findings, path: &Path, evidence: &Evidence) -> Result<(
         Outcome::Unanswered if evidence.tcp == Tcp::Silent => {
             return Err(unreachable("listener", server))
         }
+        Outcome::Unanswered if evidence.tcp == Tcp::Mute => return Err(no_thread(server)),
         Outcome::Unanswered => return Err(unanswered(server, fabric)),
         Outcome::NoListener => return Err(no_listener(server, fabric, evidence.tcp)),
         _ => found.ok("listener", format!("something listens at {server}")),
@@ -237,10 +253,22 @@ pub fn judge(found: &mut Findings, path: &Path, evidence: &Evidence) -> Result<(
     }
     found.ok("connect", "the server accepted an RDMA connection");
     match outcome {
-        Outcome::Answered(version) => found.ok(
-            "call",
-            format!("NFSv{version} answered a NULL call over RDMA"),
-        ),
+        Outcome::Answered(version, lookup) => {
+            found.ok(
+                "call",
+                format!("NFSv{version} answered a NULL call over RDMA"),
+            );
+            export::mountd(found, &evidence.mountd, lookup)?;
+            if let Some(export) = path.export {
+                export::export(
+                    found,
+                    export,
+                    path.source.address.ip(),
+                    &evidence.mountd,
+                    lookup,
+                )?;
+            }
+        }
         Outcome::CallFailed(error) => {
             let fix = "Check that nfsd has free threads and that the port is its own, and see the server's log.";
             return Err(Problem::new(

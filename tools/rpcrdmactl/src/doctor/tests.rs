@@ -4,12 +4,23 @@
 
 use super::{
     evidence::{Attempt, Evidence, Outcome, Tcp},
+    export,
     finding::{Findings, Problem},
-    host::{Fabric, Fabric::*, Lack, Nfsd, Port, Source},
+    host::{Lack, Source},
     installed::{Choice, Installed},
-    local, probe, remote,
+    local,
+    lookup::Lookup,
+    mountd::{Export, Mountd},
+    nfsd::{Daemon, Nfsd},
+    probe, remote, server,
 };
-use crate::{cli::Exit, module::Module, rdma::Event};
+use crate::{
+    adapters::{Fabric, Fabric::*, Port},
+    cli::Exit,
+    connections::Row,
+    module::Module,
+    rdma::Event,
+};
 use std::{io::ErrorKind, net::TcpListener, time::Duration};
 
 fn port(device: &str, interface: &str, state: &str, fabric: Fabric) -> Port {
@@ -34,6 +45,7 @@ fn judge(fabric: Fabric, interface: &str, evidence: Evidence) -> (Findings, Resu
             address: "192.0.2.2:0".parse().unwrap(),
             interface: Some(interface.into()),
         },
+        export: None,
         ports: &[
             port("up", "eth0", "ACTIVE", fabric),
             port("down", "eth1", "DOWN", fabric),
@@ -49,6 +61,7 @@ fn evidence(device: Option<&str>, outcome: Outcome, tcp: Tcp) -> Evidence {
     Evidence {
         attempt: Attempt { device, outcome },
         tcp,
+        mountd: Mountd::Answers(None),
         standard_port_answers: false,
     }
 }
@@ -67,6 +80,13 @@ fn the_servers_mistakes_are_told_apart() {
         (Roce, Outcome::NoListener, Tcp::HostOnly, "server-no-nfs"),
         (Roce, Outcome::Unanswered, Tcp::Nfs, "server-no-device"),
         (Roce, Outcome::Unanswered, Tcp::HostOnly, "server-no-device"),
+        (Roce, Outcome::Unanswered, Tcp::Mute, "server-no-threads"),
+        (
+            Roce,
+            Outcome::Answered(3, Lookup::Unanswered),
+            Tcp::Nfs,
+            "mountd-hung",
+        ),
         (Iwarp, Outcome::Unanswered, Tcp::Nfs, "port-filtered"),
         (Roce, Outcome::Unanswered, Tcp::Silent, "host-unreachable"),
         (Iwarp, Outcome::NoNeighbour, Tcp::Silent, "host-unreachable"),
@@ -89,7 +109,12 @@ fn the_servers_mistakes_are_told_apart() {
             Tcp::Nfs,
             "call-failed",
         ),
-        (Roce, Outcome::Answered(3), Tcp::Silent, "none"),
+        (
+            Roce,
+            Outcome::Answered(3, Lookup::Found),
+            Tcp::Silent,
+            "none",
+        ),
     ] {
         let (_, result) = judge(fabric, "eth0", evidence(Some("up"), outcome, tcp));
         assert_eq!(cause(result), expected, "{fabric:?}, {tcp:?}");
@@ -108,11 +133,11 @@ fn the_kernel_decides_whether_a_route_has_a_device() {
     let (found, result) = judge(
         Roce,
         "eth0.7",
-        evidence(Some("up"), Outcome::Answered(4), Tcp::Nfs),
+        evidence(Some("up"), Outcome::Answered(4, Lookup::Found), Tcp::Nfs),
     );
     assert_eq!(cause(result), "none");
-    let checks = Vec::from_iter(found.0.iter().map(|line| line.0));
-    assert_eq!(checks, ["route", "listener", "connect", "call"]);
+    let checks = Vec::from_iter(found.checks.iter().map(|line| line.0));
+    assert_eq!(checks, ["route", "listener", "connect", "call", "mountd"]);
     for (interface, device, outcome, expected) in [
         ("eth2", None, Outcome::NoDevice, "route-no-device"),
         ("eth1", None, Outcome::NoDevice, "port-down"),
@@ -170,7 +195,7 @@ fn modules_devices_and_ports() {
         cause(local::module(found, &Module::C { version: None }, true)),
         "none"
     );
-    assert_eq!(found.0[0].1, "warning");
+    assert_eq!(found.checks[0].1, "warning");
     let problem = local::module(found, &Module::Absent, false).unwrap_err();
     assert!(problem.cause == "no-module" && problem.fix.contains("Install"));
 
@@ -192,7 +217,12 @@ fn what_modprobe_would_load() {
         };
         let mut found = Findings::default();
         installed.judge(&mut found, &Module::Absent);
-        Vec::from_iter(found.0.iter().map(|(check, result, _)| (*check, *result)))
+        Vec::from_iter(
+            found
+                .checks
+                .iter()
+                .map(|(check, result, _)| (*check, *result)),
+        )
     };
     let ours = "filename:  /updates/rpcrdma.ko\nsrcversion: 1\nversion:  1.0-rust\n";
     let own = "filename:  /kernel/module.ko\nintree:  Y\n";
@@ -208,6 +238,83 @@ fn what_modprobe_would_load() {
     assert_eq!(judge(ours, own, true), foreign);
 }
 
+fn causes(nfsd: &Nfsd, wanted: Option<u16>) -> Vec<&'static str> {
+    let mut found = Findings::default();
+    server::judge(&mut found, nfsd, wanted);
+    found.problems.iter().map(|problem| problem.cause).collect()
+}
+
+#[test]
+fn each_of_a_servers_faults_is_found_beside_the_others() {
+    let listeners = vec![("tcp".into(), 2049)];
+    let stopped = Nfsd {
+        has_exports: true,
+        ..Nfsd::default()
+    };
+    assert_eq!(causes(&stopped, None), ["no-threads"]);
+    let unstarted = Nfsd {
+        listeners,
+        ..stopped
+    };
+    assert_eq!(causes(&unstarted, None), ["server-tcp-only", "no-threads"]);
+    let stuck = Nfsd {
+        threads: 8,
+        total: Row::parse("oldest_call_ms=60000"),
+        daemon: Daemon::Hung,
+        ..unstarted
+    };
+    assert_eq!(
+        causes(&stuck, None),
+        ["server-tcp-only", "call-stuck", "mountd-hung"]
+    );
+    let mute = Nfsd {
+        is_mute: true,
+        daemon: Daemon::Absent,
+        ..stuck
+    };
+    assert_eq!(
+        causes(&mute, None),
+        ["server-tcp-only", "no-free-thread", "no-mountd"]
+    );
+}
+
+#[test]
+fn an_export_is_judged_by_both_versions() {
+    let listed = |group: &str| {
+        Mountd::Answers(Some(vec![Export {
+            path: "/home".into(),
+            groups: vec![group.into()],
+        }]))
+    };
+    let no_v4 = || Lookup::Unknown("no NFSv4".into());
+    for (path, mountd, lookup, expected) in [
+        ("/x", Mountd::NotReached, Lookup::Found, "none"),
+        ("/x", Mountd::NotReached, Lookup::Missing, "no-export"),
+        ("/x", Mountd::NotReached, Lookup::Denied, "not-exported"),
+        ("/x", Mountd::NotReached, no_v4(), "export-unchecked"),
+        ("/home/", listed("*"), no_v4(), "none"),
+        ("/homes", listed("*"), no_v4(), "no-export"),
+        ("/home/x", listed("*"), Lookup::Missing, "export-unchecked"),
+        (
+            "/home",
+            listed("192.0.2.9"),
+            Lookup::Missing,
+            "not-exported",
+        ),
+        ("/home", listed("@hosts"), Lookup::Denied, "not-exported"),
+        ("/home", listed("@hosts"), no_v4(), "export-unchecked"),
+    ] {
+        let judged = export::export(
+            &mut Findings::default(),
+            path,
+            [192, 0, 2, 2].into(),
+            &mountd,
+            &lookup,
+        );
+        assert_eq!(cause(judged), expected, "{path}, {mountd:?}, {lookup:?}");
+    }
+}
+
 #[test]
 fn this_hosts_listeners() {
     let check = |listeners: &[(&str, u16)], waiting: &[&str], wanted| {
@@ -216,10 +323,11 @@ fn this_hosts_listeners() {
                 .iter()
                 .map(|&(name, port)| (name.into(), port))
                 .collect(),
-            waiting: Some(waiting.iter().map(|&address| address.into()).collect()),
-            error: None,
+            waiting: waiting.iter().map(|&address| address.into()).collect(),
+            threads: 8 * listeners.len() as u64,
+            ..Nfsd::default()
         };
-        cause(local::listeners(&mut Findings::default(), &nfsd, wanted))
+        causes(&nfsd, wanted).pop().unwrap_or("none")
     };
     assert_eq!(check(&[], &[], None), "none");
     assert_eq!(check(&[("tcp", 2049)], &[], None), "server-tcp-only");
@@ -240,8 +348,8 @@ fn ipv4_is_preferred() {
 }
 
 #[test]
-fn a_silent_tcp_service_proves_only_the_host() {
+fn a_silent_tcp_service_is_told_from_none() {
     let mock = TcpListener::bind("127.0.0.1:0").unwrap();
     let met = probe::tcp(mock.local_addr().unwrap(), Duration::from_millis(300));
-    assert_eq!(met, Tcp::HostOnly);
+    assert_eq!(met, Tcp::Mute);
 }

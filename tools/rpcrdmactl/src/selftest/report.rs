@@ -4,12 +4,12 @@
 
 use super::{
     counters::Xprt,
-    machine,
     problem::Problem,
     record::{Record, Run},
-    text::printable,
 };
-use crate::{cli::Exit, connections::Row, module::Module, table};
+use crate::{
+    adapters, cli::Exit, connections::Row, machine, module::Module, table, text::printable,
+};
 use serde_json::{json, Map, Value};
 use std::{
     io::{self, Write},
@@ -91,7 +91,12 @@ impl Report {
             adapters: record
                 .run
                 .as_ref()
-                .map(|run| machine::adapters(&run.before.rows))
+                .map(|run| {
+                    adapters::used_by(&run.before.rows)
+                        .iter()
+                        .map(adapters::describe)
+                        .collect()
+                })
                 .unwrap_or_default(),
             record,
         }
@@ -111,7 +116,7 @@ impl Report {
             "module": self.module.to_json(),
             "result": match self.exit() {
                 Exit::Fine => "ok",
-                Exit::Problem => "failed",
+                Exit::Problem | Exit::Critical => "failed",
                 Exit::Unknown => "unknown",
             },
             "problems": Vec::from_iter(self.record.problems.iter().map(problem_json)),

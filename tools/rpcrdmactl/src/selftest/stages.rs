@@ -6,7 +6,6 @@ use super::{
     counters::{Op, Xprt, READS, WRITES},
     data::{Access, TestFile},
     load::{self, Load},
-    machine,
     mount::Mount,
     names,
     pattern::Pattern,
@@ -16,7 +15,7 @@ use super::{
     scratch::Scratch,
     transport::{self, Breaker},
 };
-use crate::{cli::Trial, connections::Row, table};
+use crate::{cli::Trial, connections::Row, machine, table};
 use std::{
     sync::mpsc::Sender,
     time::{Duration, Instant},

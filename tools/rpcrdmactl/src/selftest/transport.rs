@@ -5,27 +5,23 @@
 use super::{
     mount::Mount,
     problem::{Cause, Problem, Result},
-    text::attribute,
 };
 use crate::{
     connections::{self, Row},
     module::Module,
+    text::attribute,
 };
 use std::{
     fs::{self, File},
     io,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::Ipv4Addr,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
-fn switch(mount: &Mount) -> String {
-    format!("/sys/fs/nfs/{}/nfs_client/switch", mount.device)
-}
-
 fn folders(mount: &Mount) -> io::Result<Vec<PathBuf>> {
     let mut folders = Vec::new();
-    for entry in fs::read_dir(switch(mount))? {
+    for entry in fs::read_dir(mount.switch())? {
         let entry = entry?;
         if entry.file_name().to_string_lossy().ends_with("-rdma") {
             folders.push(entry.path());
@@ -34,38 +30,17 @@ fn folders(mount: &Mount) -> io::Result<Vec<PathBuf>> {
     Ok(folders)
 }
 
-/// The local address and port of a connected transport.
-fn source(folder: &Path) -> Option<(IpAddr, u16)> {
-    let info = attribute(folder.join("xprt_info"))?;
-    let port = info
-        .lines()
-        .find_map(|line| line.strip_prefix("src_port="))?;
-    Some((
-        attribute(folder.join("srcaddr"))?.parse().ok()?,
-        port.parse().ok()?,
-    ))
-}
-
-/// The status lines of all the mount's transports, or none. That takes the Rust module and root.
+/// The status lines of the mount's transports. That takes the Rust module.
 pub fn rows(mount: &Mount) -> Vec<Row> {
-    let all = connections::read(&Module::loaded()).unwrap_or_default();
-    let row = |folder: &PathBuf| {
-        let source = source(folder)?;
-        let mut matches = all.iter().filter(|row| {
-            let local = row.text("local").parse::<SocketAddr>();
-            row.get("role") == "client"
-                && local.is_ok_and(|local| (local.ip(), local.port()) == source)
-        });
-        // Another network namespace may use the same address.
-        matches.next().filter(|_| matches.next().is_none()).cloned()
-    };
-    let rows: Option<_> = folders(mount).unwrap_or_default().iter().map(row).collect();
-    rows.unwrap_or_default()
+    let xprts = mount.xprts();
+    let mut rows = connections::of_mounts(&Module::loaded()).unwrap_or_default();
+    rows.retain(|row| row.number("xprt").is_some_and(|xprt| xprts.contains(&xprt)));
+    rows
 }
 
 /// What those lines say now.
 pub fn rows_again(earlier: &[Row]) -> Vec<Row> {
-    let all = connections::read(&Module::loaded()).unwrap_or_default();
+    let all = connections::of_mounts(&Module::loaded()).unwrap_or_default();
     let now = |then: &Row| {
         all.iter()
             .find(|row| row.get("id") == then.get("id"))
@@ -98,11 +73,11 @@ impl Breaker {
     /// Finds out whether it can be done, and changes nothing.
     pub fn new(mount: &Mount) -> Result<Self> {
         let folders = folders(mount)
-            .map_err(|error| cannot_break(format_args!("{}: {error}", switch(mount))))?;
+            .map_err(|error| cannot_break(format_args!("{}: {error}", mount.switch().display())))?;
         if folders.is_empty() {
             return Err(cannot_break(format_args!(
                 "{} lists no transport",
-                switch(mount)
+                mount.switch().display()
             )));
         }
         let open = |folder: &PathBuf| {

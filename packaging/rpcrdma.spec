@@ -41,6 +41,7 @@ Requires:       kernel-uname-r = %{kernel_release}
 Requires(pre):  kmod
 Requires(post): kmod
 Requires(postun): kmod
+Requires:       procps-ng
 Recommends:     rpcrdmactl
 
 %description -n %{kmod}
@@ -96,6 +97,10 @@ set -- %{kernel_release}
 %license COPYING
 %{_prefix}/sbin/rpcrdmactl
 %{_mandir}/man8/rpcrdmactl.8*
+%{_datadir}/bash-completion/completions/rpcrdmactl
+%{_datadir}/rpcrdmactl
+%{_prefix}/lib/systemd/system/rpcrdma-metrics.service
+%{_prefix}/lib/systemd/system/rpcrdma-metrics.timer
 %{_prefix}/lib/systemd/system/rpcrdma-rails.service
 %{_prefix}/lib/systemd/system/remote-fs.target.wants/rpcrdma-rails.service
 

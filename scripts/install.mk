@@ -9,8 +9,10 @@ CARGO ?= cargo
 TOOL_BUILT := build/tool/release/rpcrdmactl
 TOOL_PROGRAM = $(DESTDIR)$(PREFIX)/sbin/rpcrdmactl
 TOOL_MANUAL = $(DESTDIR)$(PREFIX)/share/man/man8/rpcrdmactl.8
+TOOL_COMPLETION = $(DESTDIR)$(PREFIX)/share/bash-completion/completions/rpcrdmactl
+TOOL_ALERTS = $(DESTDIR)$(PREFIX)/share/rpcrdmactl/alerts.yml
 UNITS = $(DESTDIR)$(PREFIX)/lib/systemd/system
-TOOL_UNIT = $(UNITS)/rpcrdma-rails.service
+TOOL_UNITS := rpcrdma-rails.service rpcrdma-metrics.service rpcrdma-metrics.timer
 TOOL_WANTED = $(UNITS)/remote-fs.target.wants/rpcrdma-rails.service
 
 .PHONY: tool install install-module install-tool uninstall deb rpm graft ungraft
@@ -37,12 +39,16 @@ install-module: module ## Install the module alone
 install-tool: tool ## Install rpcrdmactl alone
 	install -D -m 755 $(TOOL_BUILT) '$(TOOL_PROGRAM)'
 	install -D -m 644 tools/rpcrdmactl/rpcrdmactl.8 '$(TOOL_MANUAL)'
-	install -D -m 644 packaging/rpcrdma-rails.service '$(TOOL_UNIT)'
+	$(TOOL_BUILT) completion bash | install -D -m 644 /dev/stdin '$(TOOL_COMPLETION)'
+	install -D -m 644 packaging/prometheus/alerts.yml '$(TOOL_ALERTS)'
+	install -D -m 644 -t '$(UNITS)' $(addprefix packaging/,$(TOOL_UNITS))
 	install -d "$$(dirname '$(TOOL_WANTED)')"
 	ln -sf ../rpcrdma-rails.service '$(TOOL_WANTED)'
 
 uninstall: ## Remove both, which brings the kernel's C module back
-	rm -f '$(TOOL_PROGRAM)' '$(TOOL_MANUAL)' '$(TOOL_UNIT)' '$(TOOL_WANTED)'
+	rm -f '$(TOOL_PROGRAM)' '$(TOOL_MANUAL)' '$(TOOL_COMPLETION)' '$(TOOL_ALERTS)' '$(TOOL_WANTED)' \
+		$(foreach unit,$(TOOL_UNITS),'$(UNITS)/$(unit)')
+	@rmdir "$$(dirname '$(TOOL_ALERTS)')" 2>/dev/null || true
 	@scripts/install-module remove '$(KDIR)' '$(INSTALL_MOD_PATH)'
 
 NAMES_KERNEL = $(filter-out file,$(origin KDIR))

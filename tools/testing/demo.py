@@ -9,6 +9,7 @@ import textwrap
 from pathlib import Path
 
 from harness import FLAVOURS, PORT, Guest, GuestError, Kernel, Mount, Pair
+from harness.ctl import CTL
 from harness.fault import Faults
 from outages.rails import RAILS, add_second_wire, spread, wait_for_spread
 
@@ -123,7 +124,8 @@ def pull_cable(pair: Pair) -> None:
 
 
 def open_shell(guest: Guest, terminal: Path) -> None:
-    say(f"A shell in the guest. Try: ls {MOUNT}; cat {STATUS}. Leave with exit.")
+    say(f"A shell in the guest. Try: ls {MOUNT}; rpcrdmactl status. Leave with exit.")
+    guest.run(f"ln -s {CTL} /usr/sbin; rpcrdmactl completion bash >/root/.bashrc")
     columns, rows = shutil.get_terminal_size()
     shell = guest.start(
         f"exec 3<>/dev/hvc0; stty cols {columns} rows {rows} <&3; echo open; cd {MOUNT}\n"

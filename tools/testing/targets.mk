@@ -38,7 +38,7 @@ FUZZ_FLAGS := -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=3 \
 demo: ## Mount NFS over RDMA in QEMU, move files, and break the adapter
 shell: ## Open a shell in a guest that has such a mount
 demo shell:
-	@$(MAKE) KERNEL=$(or $(NAMED_KERNEL),stable) lab-module fault-module
+	@$(MAKE) KERNEL=$(or $(NAMED_KERNEL),stable) lab-module fault-module $(if $(filter shell,$@),lab-crates)
 	@$(OFFLINE) python3 -m demo --kernel $(or $(NAMED_KERNEL),stable) $(if $(filter shell,$@),--shell)
 
 check: lint pytest-check ## Run the linters, the quick host tests, and one guest
@@ -103,7 +103,7 @@ ifdef MOUNT
 bench:
 	@PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=tools/testing python3 -m bench --mount '$(MOUNT)' $(ARGS)
 else
-bench: lab-module fault-module stable-modules ## Measure beside the C module, or on the NFS mount MOUNT=; try ARGS=--help
+bench: lab-module fault-module stable-modules lab-crates ## Measure beside the C module, or on the NFS mount MOUNT=; try ARGS=--help
 	@$(OFFLINE) python3 -m bench $(ARGS)
 endif
 

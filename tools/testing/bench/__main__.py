@@ -14,7 +14,7 @@ from pathlib import Path
 
 from harness import Kernel
 
-from . import cost, footprint, output, profile, rails, real, speed
+from . import cost, footprint, monitoring, output, profile, rails, real, speed
 from .jobs import JOBS, Row, Transport
 
 TRANSPORTS = ["c", "rust", "c-tuned", "tcp"]
@@ -30,6 +30,7 @@ PARTS = {
     "throughput": "Between two guests, by the clock",
     "rails": f"With nconnect=4 over wires of {rails.RATE}/s each, by the clock",
     "rails_cost": "The instructions of an operation, without rails and with",
+    "monitoring": "rpcrdmactl on a server with many clients, by the clock",
     "profile": "Where the instructions of an operation go",
 }
 
@@ -78,6 +79,7 @@ def in_the_lab(args: argparse.Namespace) -> dict[str, object]:
         "throughput": lambda: speed.throughput(kernel, args.jobs or speed.JOB_NAMES, transports),
         "rails": lambda: rails.gain(kernel),
         "rails_cost": lambda: rails.cost(kernel, jobs),
+        "monitoring": lambda: monitoring.at_scale(kernel),
         "profile": lambda: profile.profile(kernel, jobs, transports),
     }
     report: dict[str, list[Row]] = {}

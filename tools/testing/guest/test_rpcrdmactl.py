@@ -9,9 +9,10 @@ import time
 import pytest
 
 from harness import PORT
-from harness.ctl import CTL, NOBODY, report
+from harness.ctl import CTL, NOBODY, causes, report
 
 CHECKS = ["module", "modprobe", "device", "port", "address", "route", "listener", "connect", "call"]
+CHECKS += ["mountd"]
 MIB = 1 << 20
 
 
@@ -21,17 +22,17 @@ def diagnosis(guest, arguments, cause, status=1, prefix=""):
     found = report(guest, f"doctor {arguments}", status, prefix)
     assert time.monotonic() - began < 10, found
     assert found["problem"]["cause"] == cause, found
-    assert found["checks"][-1]["check"] == found["problem"]["check"]
+    assert found["problem"] in found["problems"]
     return found["problem"]
 
 
 def assert_healthy(pair, target, prefix=""):
-    """Every check passes, and the server's module has really received the call."""
+    """Every check passes, and the server's module has really received the calls."""
     before = pair.server.sysctl("svc_rdma/rdma_stat_recv")
     found = report(pair.client, f"doctor {target}", prefix=prefix)
     assert (found["result"], found["problem"]) == ("ok", None)
     assert [check["check"] for check in found["checks"]] == CHECKS
-    assert pair.server.sysctl("svc_rdma/rdma_stat_recv") == before + 1
+    assert pair.server.sysctl("svc_rdma/rdma_stat_recv") >= before + 2
     return {check["check"]: check for check in found["checks"]}
 
 
@@ -73,9 +74,12 @@ class TestWatching:
     def test_status_as_text(self, ends):
         text = ends.client.run(f"{CTL} status").stdout
         assert re.match(r"rpcrdma \S+-rust, the Rust module\n", text)
-        row = rf"^client +connected +192\.0\.2\.1:{PORT} +rxe0/1 +\d+[sm] +0/\d+ +\d\.\dM .* 5120/"
+        row = (
+            rf"^/mnt/nfs +connected +192\.0\.2\.1:{PORT} +rxe0/1 +\d+[sm] +0/\d+ +\d\.\dM .* 5120/"
+        )
         assert re.search(row, text, re.M), text
         text = ends.server.run(f"{CTL} status").stdout
+        assert re.search(r"^192\.0\.2\.2 +connected +1 +0 +\S+ +\d\.\dM ", text, re.M), text
         assert re.search(rf"^0\.0\.0\.0:{PORT} +listening ", text, re.M), text
         text = ends.client.run(f"{CTL} status --verbose").stdout
         keys = [line.split()[0] for line in text.splitlines()[2:]]
@@ -99,27 +103,36 @@ class TestWatching:
         assert text.count("connections: 1, sent: 0B/s") == 2
         assert "\x1b" not in text
         job = ends.server.start(f"exec {CTL} top --interval 0.3")
-        job.expect(r"^ROLE +PEER +SENT/s +RCVD/s")
+        job.expect(r"^CLIENT +CALLS/s +SENT/s +RCVD/s +P50 +P99 +OLDEST TIME GOES TO")
         write(ends.client)
-        job.expect(r"^server +192\.0\.2\.2:\d+ +\S+ +[\d.]+[KMG] ")
+        job.expect(r"^192\.0\.2\.2 +\d+ +\S+ +[\d.]+[KMG] +[\d.]+[um]?s +[\d.]+[um]?s .*reads \d+%")
         job.kill()
 
     def test_top_redraws_a_terminal_and_fits_it(self, ends):
         command = f"stty cols 60 rows 24; {CTL} top --interval 0.1 --count 1"
         text = ends.client.run(f"script -qec '{command}' /dev/null").stdout
         _, screen = text.split("\x1b[H\x1b[J")
-        assert f"192.0.2.1:{PORT}" in screen
+        assert "\n/mnt/nfs " in screen
         assert max(map(len, screen.splitlines())) <= 60
 
     def test_closed_pipe_ends_top_quietly(self, ends):
         job = ends.client.run(f"{{ {CTL} top --interval 0.1; echo status $? >&2; }} | head -n 1")
         assert job.stderr == "status 0\n"
 
-    def test_other_users_learn_only_the_module(self, ends):
-        for command in ("status", "top"):
-            found = report(ends.client, command, 3, NOBODY)
-            assert found["module"]["implementation"] == "rust"
-            assert found["error"]["cause"] == "not-permitted"
+    def test_other_users_see_their_mounts_and_nothing_of_a_server(self, ends):
+        found = report(ends.client, "status /mnt/nfs", prefix=NOBODY)
+        (row,), (mount,) = found["connections"], found["mounts"]
+        assert (mount["point"], mount["state"], mount["ids"]) == (
+            "/mnt/nfs",
+            "connected",
+            [row["id"]],
+        )
+        assert report(ends.client, "top -i 0.1 -n 1", prefix=NOBODY)["mounts"][0]["points"] == [
+            "/mnt/nfs"
+        ]
+        found = report(ends.server, "status", prefix=NOBODY)
+        assert found["restricted"]
+        assert not any(found[key] for key in ("connections", "listeners", "clients", "departures"))
 
 
 def test_c_module_at_both_ends(pair):
@@ -132,6 +145,7 @@ def test_c_module_at_both_ends(pair):
 def test_doctor_follows_a_host_being_set_up(pair):
     client = pair.client
     assert client.loaded() is None
+    assert causes(client, "server") == ["no-module", "no-device"]
     assert "modprobe rpcrdma" in diagnosis(client, "server", "no-module")["fix"]
     assert report(client, "status", 1)["error"]["cause"] == "no-module"
     client.load("rust")
@@ -141,9 +155,13 @@ def test_doctor_follows_a_host_being_set_up(pair):
     assert "ip link set eth1 up" in diagnosis(client, "server", "port-down")["fix"]
 
     text = client.run(f"{CTL} doctor", check=False).stdout
-    assert re.search(r"^failed +port +port rxe1/1 \(eth1\) is down.*\n\nFix: ", text, re.M), text
+    assert re.search(r"^failed +port +port rxe1/1 \(eth1\) is down.*\n.*\n\nFix: ", text, re.M), (
+        text
+    )
     client.add_device()
-    assert client.run(f"{CTL} doctor").stdout.endswith("No problem found.\n")
+    # Another test may have made this guest a server.
+    alone = """unshare -m sh -ec 'mount -t tmpfs none /var/lib/nfs; exec "$@"' sh"""
+    assert client.run(f"{alone} {CTL} doctor").stdout.endswith("No problem found.\n")
 
 
 @pytest.mark.shares
@@ -164,9 +182,11 @@ class Doctor:
         assert f"through {self.provider}0/1" in assert_healthy(ends, target)["route"]["message"]
 
     def test_healthy_server_checks_itself(self, ends):
-        last = report(ends.server, "doctor")["checks"][-1]
-        assert (last["check"], last["result"]) == ("listener", "ok")
-        assert f"RDMA on port {PORT}" in last["message"]
+        checks = report(ends.server, "doctor")["checks"][4:7]
+        assert [(check["check"], check["result"]) for check in checks] == [
+            (name, "ok") for name in ("listener", "threads", "mountd")
+        ]
+        assert f"RDMA on port {PORT}" in checks[0]["message"]
 
     def test_route_without_a_device(self, ends):
         # Nobody answers ARP on eth1, and a dummy interface needs no answer.

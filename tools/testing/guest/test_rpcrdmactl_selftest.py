@@ -210,7 +210,7 @@ def test_any_user_over_ipv6(pair):
     mount = pair.configure().mount("4.2", SMALL, ipv6=True)
     pair.client.run(f"mkdir -m 777 {mount}/open")
     found = selftest(pair.client, f"{mount}/open", prefix=NOBODY)
-    assert (found["connections"], found["thresholds"]["inline"]) == ([], [1024, 4096, 5120])
+    assert (len(found["connections"]), found["thresholds"]["inline"]) == (1, [5120])
     (row,) = selftest(pair.client, mount)["connections"]
     assert row["peer"].startswith(f"[{pair.server.address6}]")
 

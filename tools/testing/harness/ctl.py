@@ -18,3 +18,9 @@ def report(guest: Machine, arguments: str, status: int = 0, prefix: str = "") ->
     if job.status != status:
         raise GuestError(f"exit status {job.status}, and not {status}, from {job}")
     return json.loads(job.stdout)
+
+
+def causes(guest: Machine, arguments: str = "", status: int = 1, prefix: str = "") -> list[str]:
+    """The causes of all the problems that `doctor` finds."""
+    found = report(guest, f"doctor {arguments}", status, prefix)
+    return [problem["cause"] for problem in found["problems"]]

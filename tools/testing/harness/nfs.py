@@ -106,6 +106,19 @@ class Nfsd:
         finally:
             self._guest.run(f"fsfreeze -u {EXPORT}")
 
+    @contextlib.contextmanager
+    def slow_disk(self) -> Iterator[None]:
+        """Makes each change to the disk take up to a third of a second, and no processor time."""
+        cycle = f"fsfreeze -f {EXPORT}; sleep 0.3; fsfreeze -u {EXPORT}"
+        self._guest.write("/run/slow", "")
+        job = self._guest.start(f"while [ -e /run/slow ]; do {cycle}; echo; done")
+        try:
+            job.readline()
+            yield
+        finally:
+            self._guest.run("rm /run/slow")
+            job.wait()
+
     def wait_for_frozen_threads(self, count: int) -> None:
         def are_waiting() -> bool:
             return self._guest.run("ps -C nfsd -o wchan:40=").stdout.count("percpu_rwsem") >= count
@@ -214,10 +227,12 @@ class Mount:
     def unmount(self, timeout: float = 60) -> None:
         self.guest.run(f"umount -i {self.path}", timeout)
 
-    def disconnect(self) -> None:
-        """Drops the guest's connections, through sysfs."""
+    def disconnect(self, *, alone: bool = False) -> None:
+        """Drops the guest's connections through sysfs, or with `alone` only this mount's."""
+        own = f"/sys/fs/nfs/$(mountpoint -d {self})/nfs_client/switch"
+        switches = own if alone else "/sys/kernel/sunrpc/xprt-switches/*"
         self.guest.run(
-            "for file in /sys/kernel/sunrpc/xprt-switches/*/xprt-*-rdma/dstaddr; do\n"
+            f"for file in {switches}/xprt-*-rdma/dstaddr; do\n"
             'read -r address <"$file"; echo "$address" >"$file"\ndone'
         )
 
@@ -241,6 +256,22 @@ class Mount:
     def prepare_write(self, size: int) -> Job:
         """A direct write of zeroes, with no call left to be made before its WRITEs."""
         return self.open_then(f"exec dd if=/dev/zero bs={size} count=1 oflag=direct >&3")
+
+    @contextlib.contextmanager
+    def busy(self, operation: str, size: int, depth: int) -> Iterator[None]:
+        """Keeps `depth` direct reads or writes of `file` under way, which must exist."""
+        job = self.guest.start(load("timed", operation, size, depth, 1 << 20, f"{self}/file"))
+        try:
+            before = self.operation(operation.upper()).calls
+            self.guest.wait_until(
+                lambda: self.operation(operation.upper()).calls > before, "the load to begin"
+            )
+            yield
+            if not job.running:
+                raise GuestError(f"the load ended too soon: {job}")
+        finally:
+            job.kill()
+            job.wait(check=False)
 
     def statfs(self, count: int) -> Job:
         """Starts so many calls at once. The job's output is a line for each: `ok`, or an errno."""

@@ -33,8 +33,10 @@ def test_demo():
 
 @pytest.mark.slow
 def test_shell():
-    output = run("demo", "--shell", typed="echo $((6 * 7)) >file; cat /export/file; exit\n")
+    typed = "echo $((6 * 7)) >file; cat /export/file; rpcrdmactl che\t .; exit\n"
+    output = run("demo", "--shell", typed=typed)
     assert re.search(r"\b42$", output, re.M)
+    assert "RPCRDMA OK - /mnt/nfs answers" in output
 
 
 @pytest.mark.slow

@@ -65,9 +65,13 @@ class TestMakeInstall:
             (
                 "install DESTDIR",
                 [
+                    "usr/lib/systemd/system/rpcrdma-metrics.service",
+                    "usr/lib/systemd/system/rpcrdma-metrics.timer",
                     "usr/lib/systemd/system/rpcrdma-rails.service",
                     "usr/sbin/rpcrdmactl",
+                    "usr/share/bash-completion/completions/rpcrdmactl",
                     "usr/share/man/man8/rpcrdmactl.8",
+                    "usr/share/rpcrdmactl/alerts.yml",
                 ],
             ),
             ("install-module INSTALL_MOD_PATH", []),

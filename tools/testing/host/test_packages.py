@@ -19,6 +19,17 @@ def add_kernel(system, release):
     """)
 
 
+def check_monitoring_is_installed(system):
+    completed = system.run("""bash -c '
+        . /usr/share/bash-completion/bash_completion; _comp_load rpcrdmactl
+        COMP_WORDS=(rpcrdmactl doc); COMP_CWORD=1; _rpcrdmactl rpcrdmactl doc rpcrdmactl
+        echo $COMPREPLY'""")
+    assert completed == "doctor"
+    assert system.run("systemd-analyze verify --man=no rpcrdma-metrics.timer") == ""
+    assert system.run("find /etc/systemd -name 'rpcrdma-metrics*'") == ""
+    assert "SUCCESS" in system.run("promtool check rules /usr/share/rpcrdmactl/alerts.yml")
+
+
 class TestDebian:
     @pytest.fixture(scope="class")
     def system(self, class_machine):
@@ -63,6 +74,7 @@ class TestDebian:
         assert "doctor" in system.run("/usr/sbin/rpcrdmactl --help")
         assert "rpcrdmactl" in system.run("mandoc -T markdown /usr/share/man/man8/rpcrdmactl.8.gz")
         assert "librdmacm" in system.run("dpkg-query -W -f '${Depends}' rpcrdmactl")
+        check_monitoring_is_installed(system)
 
     def test_binary_module_is_signed_and_keeps_off_a_vendors_stack(self, system):
         release = system.kernel.release
@@ -102,5 +114,6 @@ def test_rpm_packages_pass_rpmlint_and_install(machine):
     system.run("rpm --install --nodeps build/*.rpm")
     assert system.module("version") == f"{VERSION}-rust"
     assert "doctor" in system.run("/usr/sbin/rpcrdmactl --help")
+    check_monitoring_is_installed(system)
     system.run(f"rpm --erase rpcrdmactl kmod-rpcrdma-{system.kernel.release}")
     system.check_c_is_back()

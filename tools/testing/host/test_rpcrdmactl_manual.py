@@ -25,7 +25,8 @@ def test_man_page_is_well_formed():
 
 
 def test_man_page_names_every_flag():
-    commands = ["", "status", "top", "doctor", "selftest", "rails set", "rails drain"]
+    commands = ["", "status", "top", "doctor", "check", "metrics", "report", "selftest"]
+    commands += ["rails set", "rails drain"]
     helps = [run(CTL, *command.split(), "--help").stdout for command in commands]
     offered = set(re.findall(r"^ +(?:-(\w), )?--([\w-]+)", "".join(helps), re.M))
     described = set(re.findall(r"^\.It Fl (?:(\w) , )?-([\w-]+)", PAGE.read_text(), re.M))
@@ -34,7 +35,9 @@ def test_man_page_names_every_flag():
 
 
 def test_man_page_names_every_cause():
-    sources = [CRATE / f"src/{name}.rs" for name in ("refusal", "rails", "rails/file")]
+    sources = [
+        CRATE / f"src/{name}.rs" for name in ("check", "refusal", "snapshot", "rails", "rails/file")
+    ]
     sources += (CRATE / "src/doctor").glob("*.rs")
     code = "".join(source.read_text() for source in sources)
     causes = set(re.findall(r'"([a-z]+(?:-[a-z]+)+)"', code))
@@ -43,9 +46,15 @@ def test_man_page_names_every_cause():
 
 
 @pytest.mark.parametrize(
-    "line", ["", "stats", "top --interval nan", "top --count 0", "doctor --port 65536"]
+    "line",
+    ["", "stats", "top --interval nan", "top --count 0", "doctor --port 65536", "metrics --json"],
 )
 def test_wrong_command_line(line):
     result = run(CTL, *line.split())
     assert (result.returncode, result.stdout) == (2, "")
     assert "--help" in result.stderr
+
+
+def test_wrong_command_line_is_unknown_to_nagios_and_not_critical():
+    assert run(CTL, "--json", "check", "--timeout", "0").returncode == 3
+    assert run(CTL, "check", "--help").returncode == 0

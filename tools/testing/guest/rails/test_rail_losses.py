@@ -315,7 +315,7 @@ def test_doctor_tries_every_rail(rig):
         ("ok", f"{w.server} answers from {w.client} on {w.interface}, through {w.device}/1")
         for w in rails.wires
     ]
-    assert rig.pair.server.sysctl("svc_rdma/rdma_stat_recv") == before + 2
+    assert rig.pair.server.sysctl("svc_rdma/rdma_stat_recv") == before + 4
     with rails.cut(rails.wires[0]):
         found, checks = results(1)
     assert sorted(result for result, _ in checks) == ["failed", "ok"]
@@ -339,7 +339,7 @@ def test_two_adapters_on_one_subnet(rig):
         client.add_device("rxe", port)
 
     def subnets():
-        return [c for c in report(client, "doctor")["checks"] if c["check"] == "subnet"]
+        return [c for c in report(client, "doctor server")["checks"] if c["check"] == "subnet"]
 
     assert [check["result"] for check in subnets()] == ["warning"] * 2
     advice = re.findall("`(.*?)`", "".join(check["message"] for check in subnets()))

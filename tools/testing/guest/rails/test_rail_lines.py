@@ -96,8 +96,10 @@ def test_file_holds_for_the_mount_that_loads_the_module(pair):
     assert f"rpcrdmactl: {FILE}, line 1: " in client.log()
     client.unload()
 
-    client.write(FILE, "server, 198.51.100.1 from all  # the second wire\r\n")
+    # Between equal rails, the first connection may move to the one that this host has drawn.
+    client.write(FILE, "server, 198.51.100.1 from all standby  # the second wire\r\n")
     mount = pair.mount("3", "nconnect=2")
     mount.statfs(8).wait()
-    wait_for_spread(client, {"192.0.2.1": 1, "198.51.100.1 from 198.51.100.2": 1})
+    assert client.read(RAILS) == "192.0.2.1 198.51.100.1 from 198.51.100.2 standby\n"
+    wait_for_spread(client, {"192.0.2.1": 2})
     assert [row["connects"] for row in client.connections("client")] == [1, 1]

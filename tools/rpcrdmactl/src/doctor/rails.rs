@@ -62,7 +62,7 @@ fn try_path(
     )
 }
 
-/// Only the module compares the servers, so its word on that counts.
+/// Only the module compares the servers, so its word on that counts. Such a rail gets no call.
 fn is_refused(state: &Row) -> Option<Problem> {
     let why = state.text("last_error");
     let (cause, fix) = match state.get("mismatch").as_str()? {
@@ -82,8 +82,8 @@ fn try_rail(entry: Entry, state: Option<&Row>, port: u16, trial: Trial) -> Resul
         return Ok(format!("{rail} is drained, and was not tried"));
     }
     let (mut steps, server) = (Findings::default(), (rail.destination, port).into());
-    let tried = try_path(&mut steps, server, rail.source, trial);
-    match state.and_then(is_refused).or(tried.err()) {
+    let tried = || try_path(&mut steps, server, rail.source, trial).err();
+    match state.and_then(is_refused).or_else(tried) {
         Some(problem) => Err(Problem {
             check: "rail",
             message: format!("{rail}: {}", problem.message),

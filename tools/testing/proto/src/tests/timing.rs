@@ -10,7 +10,7 @@ use proptest::{collection::vec, prelude::*};
 
 #[test]
 fn a_bucket_ends_at_its_bound() {
-    let bounds = Vec::from_iter((0..).map_while(bound));
+    let bounds = Vec::from_iter((0..2 * BUCKETS).map_while(bound));
     assert_eq!(bounds[..5], [8, 12, 16, 24, 32]);
     assert_eq!(
         (bounds.len(), bounds.last()),

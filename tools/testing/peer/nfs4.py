@@ -100,7 +100,8 @@ class Session:
         reader.take(36)
         return reader
 
-    def take_delegation(self, handle: bytes) -> None:
+    def take_delegation(self, handle: bytes) -> bool:
+        """Opens the file, and says whether a read delegation came with that."""
         read_access, want_read_delegation, claim_fh = 1, 0x100, 4
         access = words(0, read_access | want_read_delegation, 0)
         open_ = words(OPEN) + access + self._client + opaque(b"owner") + words(0, claim_fh)
@@ -108,7 +109,7 @@ class Session:
         reader.expect(PUTFH, 0, OPEN, 0)
         reader.take(16 + 20 + 4)
         reader.take(4 * reader.word())
-        assert reader.word() in (1, 4), "the server gave no read delegation"
+        return reader.word() in (1, 4)
 
 
 def answer_recall(stream: bytes) -> tuple[int, bytes]:

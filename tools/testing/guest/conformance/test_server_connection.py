@@ -198,8 +198,10 @@ def recall(stage, peer):
     session = nfs4.Session(peer.call)
 
     def recall():
-        handle = stage.file()
-        session.take_delegation(handle)
+        # nfsd keeps recalled files in a Bloom filter of 256 bits, which outlasts a test and now and
+        # then takes a new file for one of them. Without a back channel no file gets a delegation.
+        handle = next(filter(session.take_delegation, (stage.file() for _ in range(8))), None)
+        assert handle, "the server gives no read delegation"
         stage.tcp.call(nfs3.write(handle, b"conflict"))
         return peer.callback()
 

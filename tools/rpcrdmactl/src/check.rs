@@ -70,10 +70,9 @@ fn examine(module: &Module, request: &CheckRequest) -> (Findings, Snapshot) {
     }
     survey.finish(&mut found, request.timeout.saturating_sub(began.elapsed()));
     for rail in rails::live::states().unwrap_or_default() {
-        let is_used = |server| snapshot.groups.iter().any(|group| group.has_server(server));
         if rail.get("state") == "down"
             && rail.count("drained") == 0
-            && rail.text("server").parse().is_ok_and(is_used)
+            && snapshot.has_server_of(&rail)
         {
             found.warn("rail", format!("rail {} is down", rail.text("rail")));
         }

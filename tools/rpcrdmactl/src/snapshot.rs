@@ -163,6 +163,12 @@ impl Snapshot {
         self.rows.iter().filter(|row| !row.is_listener())
     }
 
+    /// Whether a line of the rails' states is for the server of one of the mounts.
+    pub fn has_server_of(&self, rail: &Row) -> bool {
+        let is_ours = |server| self.groups.iter().any(|group| group.has_server(server));
+        rail.text("server").parse().is_ok_and(is_ours)
+    }
+
     /// Leaves only the mount that holds `path`, and its connections.
     pub fn only(self, path: &Path) -> Result<Self> {
         let mount = mounts::find(path).map_err(|why| Refusal::new("not-mounted", why))?;

@@ -236,10 +236,7 @@ pub fn run(out: &mut impl Write, json: bool, request: &StatusRequest) -> (Exit, 
         Err(why) => return why.report(out, json, &module),
     };
     let mut rails = rails::live::states().unwrap_or_default();
-    rails.retain(|rail| {
-        let is_its = |server| snapshot.groups.iter().any(|group| group.has_server(server));
-        request.path.is_none() || rail.text("server").parse().is_ok_and(is_its)
-    });
+    rails.retain(|rail| request.path.is_none() || snapshot.has_server_of(rail));
     let width = table::screen().0;
     let written = match json {
         true => writeln!(

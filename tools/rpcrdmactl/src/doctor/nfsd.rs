@@ -74,8 +74,16 @@ fn has_exports() -> bool {
     })
 }
 
-/// With NFSv4 alone the daemon takes no calls, so its process must tell too.
 fn daemon(answer: &Mountd) -> Daemon {
+    match answer {
+        Mountd::Hung => Daemon::Hung,
+        Mountd::Answers(_) => Daemon::Running,
+        Mountd::NotReached => daemon_process(),
+    }
+}
+
+/// With NFSv4 alone the daemon takes no calls, so its process must tell.
+fn daemon_process() -> Daemon {
     let processes = names(Path::new("/proc"))
         .into_iter()
         .filter_map(|pid| text::read(format!("/proc/{pid}/stat")).ok());
@@ -85,12 +93,10 @@ fn daemon(answer: &Mountd) -> Daemon {
             .next()
             .filter(|state| matches!(name, "rpc.mountd" | "nfsv4.exportd") && *state != 'Z')
     }));
-    match answer {
-        Mountd::Hung => Daemon::Hung,
-        Mountd::Answers(_) => Daemon::Running,
-        Mountd::NotReached if states.is_empty() => Daemon::Absent,
-        Mountd::NotReached if states.iter().all(|state| matches!(state, 'T' | 't')) => Daemon::Hung,
-        Mountd::NotReached => Daemon::Running,
+    match states[..] {
+        [] => Daemon::Absent,
+        _ if states.iter().all(|state| matches!(state, 'T' | 't')) => Daemon::Hung,
+        _ => Daemon::Running,
     }
 }
 

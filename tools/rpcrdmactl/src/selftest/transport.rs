@@ -9,6 +9,7 @@ use super::{
 use crate::{
     connections::{self, Row},
     module::Module,
+    snapshot,
     text::attribute,
 };
 use std::{
@@ -32,10 +33,10 @@ fn folders(mount: &Mount) -> io::Result<Vec<PathBuf>> {
 
 /// The status lines of the mount's transports. That takes the Rust module.
 pub fn rows(mount: &Mount) -> Vec<Row> {
-    let xprts = mount.xprts();
-    let mut rows = connections::of_mounts(&Module::loaded()).unwrap_or_default();
-    rows.retain(|row| row.number("xprt").is_some_and(|xprt| xprts.contains(&xprt)));
-    rows
+    let all = connections::of_mounts(&Module::loaded()).unwrap_or_default();
+    snapshot::groups(vec![mount.clone()], &all)
+        .swap_remove(0)
+        .rows
 }
 
 /// What those lines say now.

@@ -7,11 +7,12 @@ from random import randbytes
 
 import pytest
 
+from harness import PORT
 from outages.allocations import Allocations
 from peer import nfs3, nfs4, rpc
 from peer.agent import Ended
-from peer.lab import USUAL
-from peer.requester import inline
+from peer.lab import AS_CLIENT, USUAL
+from peer.requester import Requester, inline
 from peer.wire import MAGIC, Message, Properties
 
 DATA = randbytes(12000)
@@ -42,6 +43,18 @@ def chunked_read(stage, peer):
     answer = peer.exchange(inline(nfs3.read(stage.file(DATA), 9000), [peer.offer(9000)]))
     assert answer.written == [DATA[:9000]]
     return answer
+
+
+def test_peer_keeps_off_the_ports_that_tcp_may_hold(stage):
+    """The second time, the only port that rdma_cm could pick is that of nfsd's TCP listener."""
+    server, ports = stage.server, "/proc/sys/net/ipv4/ip_local_port_range"
+    usual = server.read(ports)
+    stage.cleanup.callback(server.write, ports, usual)
+    for ephemeral in (usual, "2049 2049"):
+        server.write(ports, ephemeral)
+        requester = Requester(stage.server_agent, server.address, PORT, AS_CLIENT)
+        stage.cleanup.callback(requester.close)
+        requester.ping()
 
 
 def test_no_private_data_means_1024(stage):

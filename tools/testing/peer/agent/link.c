@@ -12,6 +12,8 @@
 
 #define RESOLVE_MS	20000
 #define RETRY_FOR_EVER	7
+#define FIRST_PORT	10000
+#define PORTS		10000
 
 struct link *links;
 struct rdma_event_channel *cm_events;
@@ -111,6 +113,23 @@ void link_listen(const struct frame *frame, const char *text)
 	emit(ESTABLISHED, link->id, 0, 0, 0, NULL, 0);
 }
 
+/*
+ * rdma_cm would pick from TCP's ephemeral ports without asking TCP, and siw then cannot bind one
+ * that a socket holds. These lie below them.
+ */
+static int bind_source(struct rdma_cm_id *cm, sa_family_t family)
+{
+	static unsigned int turn;
+	/* Both families have the port in the same place, and zeroes for any address. */
+	struct sockaddr_in6 source = {
+		.sin6_family = family,
+		/* The last sockets of an earlier agent may still be closing. */
+		.sin6_port = htons(FIRST_PORT + (getpid() * 101 + turn++) % PORTS),
+	};
+
+	return rdma_bind_addr(cm, (void *)&source);
+}
+
 void link_connect(const struct frame *frame, const char *data)
 {
 	struct link *link = link_new(frame->id);
@@ -119,7 +138,8 @@ void link_connect(const struct frame *frame, const char *data)
 
 	keep_settings(link, frame, data + skip, frame->length - skip);
 	if (!parse_address(link, data, frame->arg[0], &address) ||
-	    failed(link, "rdma_create_id", rdma_create_id(cm_events, &link->cm, link, RDMA_PS_TCP)))
+	    failed(link, "rdma_create_id", rdma_create_id(cm_events, &link->cm, link, RDMA_PS_TCP)) ||
+	    failed(link, "rdma_bind_addr", bind_source(link->cm, address.ss_family)))
 		return;
 	failed(link, "rdma_resolve_addr",
 	       rdma_resolve_addr(link->cm, NULL, (void *)&address, RESOLVE_MS));

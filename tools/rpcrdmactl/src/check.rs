@@ -10,6 +10,7 @@ use crate::{
         finding::{Findings, Problem},
         health::Survey,
         nfsd::Nfsd,
+        probe,
     },
     module::Module,
     mounts, rails,
@@ -19,8 +20,6 @@ use crate::{
 use serde_json::json;
 use std::{
     io::{self, Write},
-    sync::mpsc,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -122,9 +121,8 @@ fn summarise(found: &Findings) -> (Exit, &'static str, String) {
 
 pub fn run(out: &mut impl Write, json: bool, request: CheckRequest) -> (Exit, io::Result<()>) {
     let (module, limit) = (Module::loaded(), request.timeout + GRACE);
-    let (sender, receiver) = mpsc::channel();
     // A driver that has hung can hold up even a look at sysfs.
-    thread::spawn(move || sender.send(examine(&Module::loaded(), &request)).is_ok());
+    let receiver = probe::spawn(move || examine(&Module::loaded(), &request));
     let (found, snapshot) = receiver.recv_timeout(limit).unwrap_or_else(|_| {
         let mut found = Findings::default();
         found.fail(

@@ -22,7 +22,7 @@ mod local;
 mod lookup;
 mod mountd;
 pub mod nfsd;
-mod probe;
+pub mod probe;
 mod rails;
 mod remote;
 mod rpc;

@@ -103,7 +103,7 @@ ifdef MOUNT
 bench:
 	@PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=tools/testing python3 -m bench --mount '$(MOUNT)' $(ARGS)
 else
-bench: lab-module fault-module stable-modules lab-crates ## Measure beside the C module, or on the NFS mount MOUNT=; try ARGS=--help
+bench: lab-module strict-drivers stable-modules lab-crates ## Measure beside the C module, or on the NFS mount MOUNT=; try ARGS=--help
 	@$(OFFLINE) python3 -m bench $(ARGS)
 endif
 

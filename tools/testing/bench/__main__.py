@@ -14,15 +14,23 @@ from pathlib import Path
 
 from harness import Kernel
 
-from . import cost, footprint, monitoring, output, profile, rails, real, speed
+from . import adapter, contention, cost, footprint, host, monitoring, output, rails, real, speed
 from .jobs import JOBS, Row, Transport
 
 TRANSPORTS = ["c", "rust", "c-tuned", "tcp"]
+TRANSPORTS_NOTE = "; c-tuned has 8 KiB inline thresholds, and rust-client is for a profile"
 PROVIDERS = ["rxe", "siw"]
 PARTS = {
     "cost": "For each operation, both ends together",
     "stable": "The same on Debian's stable kernel, which has no Rust",
     "one_end": "With one end replaced, in two guests",
+    "host": "Outside the provider, under a connection's locks, and in its poller",
+    "client": "The same for the client alone, against a C server",
+    "adapter": "Interrupts, doorbells and IOMMU mappings for each operation",
+    "large_folios": "The same, from a file system with large folios",
+    "busy": "With other programs that want all of the processor",
+    "fairness": "GETATTR, beside another client's deep stream of 1 MiB",
+    "sharing": "Cache lines that the transport changes atomically, and those shared by connections",
     "allocations": "The transport's own allocations for each operation",
     "memory": "Memory for each connection",
     "scaling": "4 KiB reads over many connections, and the memory of both ends",
@@ -31,7 +39,7 @@ PARTS = {
     "rails": f"With nconnect=4 over wires of {rails.RATE}/s each, by the clock",
     "rails_cost": "The instructions of an operation, without rails and with",
     "monitoring": "rpcrdmactl on a server with many clients, by the clock",
-    "profile": "Where the instructions of an operation go",
+    "profile": "Where the host's instructions go",
 }
 
 
@@ -39,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     for flag, choices, note in (
         ("--jobs", JOBS, ""),
-        ("--transports", TRANSPORTS, "; c-tuned has 8 KiB inline thresholds"),
+        ("--transports", [*TRANSPORTS, "rust-client"], TRANSPORTS_NOTE),
         ("--providers", PROVIDERS, ""),
         ("--parts", PARTS, "; profile runs only if named"),
     ):
@@ -72,6 +80,13 @@ def in_the_lab(args: argparse.Namespace) -> dict[str, object]:
         "cost": lambda: cost.in_one_guest(kernel, jobs, transports, verbs=not args.no_verbs),
         "stable": lambda: cost.in_one_guest(stable, jobs, compared, verbs=False),
         "one_end": lambda: cost.with_one_end_replaced(kernel, jobs),
+        "host": lambda: host.both_ends(kernel, jobs),
+        "client": lambda: host.client_alone(kernel, jobs),
+        "adapter": lambda: adapter.demands(kernel, jobs),
+        "large_folios": lambda: adapter.demands(kernel, ["read-1m"], large_folios=True),
+        "busy": lambda: contention.with_busy_processors(kernel, args.jobs or contention.JOB_NAMES),
+        "fairness": lambda: contention.beside_a_stream(kernel),
+        "sharing": lambda: host.shared_lines(kernel, args.jobs or footprint.SMALL_JOBS, compared),
         "allocations": lambda: footprint.allocations(kernel),
         "memory": lambda: footprint.memory(kernel),
         "scaling": lambda: footprint.scaling(kernel),
@@ -80,7 +95,7 @@ def in_the_lab(args: argparse.Namespace) -> dict[str, object]:
         "rails": lambda: rails.gain(kernel),
         "rails_cost": lambda: rails.cost(kernel, jobs),
         "monitoring": lambda: monitoring.at_scale(kernel),
-        "profile": lambda: profile.profile(kernel, jobs, transports),
+        "profile": lambda: host.profile(kernel, jobs, transports),
     }
     report: dict[str, list[Row]] = {}
     for part in parts:

@@ -54,11 +54,6 @@ int fault_set_node(struct fault_device *dev, const char *number)
 	return 0;
 }
 
-static int accept_moderation(struct ib_cq *ib, u16 count, u16 period)
-{
-	return 0;
-}
-
 static void apply_traits(struct fault_device *dev)
 {
 	const struct fault_traits *traits = &fault_traits;
@@ -83,7 +78,7 @@ static void apply_traits(struct fault_device *dev)
 		attrs->kernel_cap_flags |= IBK_SG_GAPS_REG;
 	ib->ops.driver_id = traits->driver ?: dev->real.driver_id;
 	if (traits->moderation)
-		ib->ops.modify_cq = accept_moderation;
+		ib->ops.modify_cq = fault_modify_cq;
 	ib->use_cq_dim = !!traits->moderation;
 }
 
@@ -205,6 +200,7 @@ static int wrap_device(struct device *device)
 	WRAP(poll_cq);
 	WRAP(post_recv);
 	WRAP(post_send);
+	WRAP(req_notify_cq);
 	WRAP(alloc_mr);
 	WRAP(alloc_pd);
 	WRAP(create_qp);

@@ -44,6 +44,7 @@ static void count_map(void *unused, unsigned long iova, phys_addr_t phys, size_t
 static void count_unmap(void *unused, unsigned long iova, size_t size, size_t unmapped)
 {
 	guard(spinlock_irqsave)(&fault_lock);
+	fault_count.iommu_unmappings++;
 	fault_gauge.live_iommu_pages -= unmapped >> PAGE_SHIFT;
 }
 

@@ -12,6 +12,7 @@
 #undef pr_fmt
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
 
+#include <linux/hrtimer.h>
 #include <linux/irq_work.h>
 #include <linux/module.h>
 #include <rdma/ib_verbs.h>
@@ -35,7 +36,9 @@ extern struct list_head fault_qps;
 	X(peak_send_queue) X(peak_sges) X(peak_region_pages)		\
 	X(peak_read_depth) X(sends_without_receive)			\
 	X(mappings) X(bounced_entries) X(iommu_mappings) X(gaps)	\
-	X(hard_interrupts) X(refused_requests) X(listener_tos)
+	X(iommu_unmappings) X(refused_requests) X(listener_tos)		\
+	X(interrupts) X(hard_interrupts) X(delayed_interrupts)		\
+	X(moderations)
 
 /* Objects that exist now. Unlike the counters, these are never reset. */
 #define FAULT_GAUGES(X)							\
@@ -97,9 +100,15 @@ struct fault_cq {
 	bool has_slots;		/* its QPs are ours, so that each wr_id is a slot */
 	u32 depth;
 	u32 owed;		/* completions that a flush would add */
+	/* The rest is for interrupt.c. */
+	bool has_interrupts;
+	bool armed;
+	u16 count, period;
+	u32 waiting;		/* completions whose interrupt is held back */
 	struct ib_cq *ib;
-	ib_comp_handler handler;	/* the consumer's, if the interrupt calls it */
-	struct irq_work interrupt;
+	ib_comp_handler handler;	/* the consumer's */
+	struct irq_work work;
+	struct hrtimer timer;
 };
 
 /* Stands in for one work request's wr_id until the request completes. */
@@ -160,6 +169,11 @@ extern struct work_struct fault_doom_work;
 void fault_kill(struct fault_device *dev);
 int fault_device_event(struct fault_device *dev, const char *name);
 int fault_qp_event(struct fault_device *dev, const char *name);
+
+/* interrupt.c */
+int fault_req_notify_cq(struct ib_cq *ib, enum ib_cq_notify_flags flags);
+int fault_modify_cq(struct ib_cq *ib, u16 count, u16 period);
+void fault_end_interrupts(struct fault_cq *cq);
 
 /* mapping.c */
 int fault_imitate_mappings(struct fault_device *dev, bool bounce);

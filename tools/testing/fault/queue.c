@@ -30,23 +30,6 @@ struct fault_cq *fault_cq(struct ib_cq *ib)
 	return xa_load(&cqs, (unsigned long)ib);
 }
 
-static void interrupt(struct irq_work *work)
-{
-	struct fault_cq *cq = container_of(work, struct fault_cq, interrupt);
-
-	scoped_guard(spinlock_irqsave, &fault_lock)
-		fault_count.hard_interrupts += !!in_hardirq();
-	cq->handler(cq->ib, cq->ib->cq_context);
-}
-
-static void raise_interrupt(struct ib_cq *ib, void *context)
-{
-	struct fault_cq *cq = fault_cq(ib);
-
-	if (cq)
-		irq_work_queue(&cq->interrupt);
-}
-
 int fault_create_cq(struct ib_cq *ib, const struct ib_cq_init_attr *attr,
 		    struct uverbs_attr_bundle *bundle)
 {
@@ -70,13 +53,8 @@ int fault_create_cq(struct ib_cq *ib, const struct ib_cq_init_attr *attr,
 		return err;
 	}
 	cq->depth = ib->cqe = attr->cqe;
-	/* ib_alloc_cq() sets its handler later, so only ib_create_cq()'s is moved. */
-	if (READ_ONCE(fault_traits.hard_interrupts) && ib->comp_handler) {
-		cq->ib = ib;
-		cq->handler = ib->comp_handler;
-		init_irq_work(&cq->interrupt, interrupt);
-		ib->comp_handler = raise_interrupt;
-	}
+	cq->has_interrupts = READ_ONCE(fault_traits.hard_interrupts) ||
+			     READ_ONCE(fault_traits.moderation);
 
 	guard(spinlock_irqsave)(&fault_lock);
 	fault_gauge.live_cqs++;
@@ -117,11 +95,10 @@ int fault_destroy_cq(struct ib_cq *ib, struct ib_udata *udata)
 	struct fault_device *dev = fault_device(ib->device);
 	struct fault_cq *cq = xa_erase(&cqs, (unsigned long)ib);
 
-	/* Its QPs are gone, so no further interrupt is raised. */
-	if (cq && cq->handler)
-		irq_work_sync(&cq->interrupt);
-	if (cq)
+	if (cq) {
+		fault_end_interrupts(cq);
 		forget_cq(dev, cq);
+	}
 	return dev->real.destroy_cq(ib, udata);
 }
 

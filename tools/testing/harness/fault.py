@@ -30,6 +30,7 @@ from .guest import Guest
 
 DEBUGFS = "/sys/kernel/debug/rdma_fault"
 BOUNCE_SLOTS = "/sys/kernel/debug/swiotlb/io_tlb_used"
+RXE_WORKQUEUE = "/sys/devices/virtual/workqueue/rxe_wq"
 DRIVERS = {"rxe": "rdma_rxe", "siw": "siw"}
 
 type Dma = Literal["iommu", "swiotlb", "none"]
@@ -75,7 +76,7 @@ class Traits(NamedTuple):
     driver: int = 0
     gaps: bool = False
     hide_frwr: bool = False
-    #: Whether it asks for moderated interrupts.
+    #: Whether it asks for moderated interrupts, and has `modify_cq`. That implies the next.
     moderation: bool = False
     #: Whether it reports completions in hard-interrupt context.
     hard_interrupts: bool = False
@@ -119,6 +120,11 @@ class Faults:
             group = f"/sys/bus/pci/devices/0000:00:{DMA_SLOTS[dma]}.0/iommu_group"
             self.guest.write(f"{group}/type", "identity")
         self._command("dma", DMA_SLOTS.get(dma, dma))
+
+    def give_rxe_own_threads(self, nice: int = 0) -> None:
+        """Keeps the strict rxe's work off the threads of other queues, as an adapter's is."""
+        self.guest.write(f"{RXE_WORKQUEUE}/affinity_strict", 1)
+        self.guest.write(f"{RXE_WORKQUEUE}/nice", nice)
 
     def unload(self) -> None:
         """Unloads a strict driver too."""

@@ -29,6 +29,7 @@ class Pair:
         *,
         single: bool = False,
         icount: bool = False,
+        cpus: int = 2,
         c_only: bool = False,
         server_kernel: Kernel | None = None,
     ) -> None:
@@ -36,7 +37,7 @@ class Pair:
         self.c_only = c_only
         self._forget_set_up()
         if single:
-            self.server = self.client = Guest(kernel, "guest", icount=icount)
+            self.server = self.client = Guest(kernel, "guest", cpus=cpus, icount=icount)
             self.guests = [self.server]
         else:
             cables = [
@@ -44,7 +45,7 @@ class Pair:
                 for index in range(LINKS)
             ]
             self.server, self.client = (
-                Guest(its_kernel, name, number, links=[f"{c},{end}" for c in cables], icount=icount)
+                Guest(its_kernel, name, number, links=[f"{c},{end}" for c in cables], cpus=cpus, icount=icount)
                 for its_kernel, name, number, end in (
                     (server_kernel or kernel, "server", 1, "server=on"),
                     (kernel, "client", 2, "reconnect-ms=200"),

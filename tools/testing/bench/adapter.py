@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What an operation asks of an adapter and of the IOMMU, as the strict rxe counts it."""
+
+from collections.abc import Iterator, Sequence
+
+from harness import EXPORT, Guest, Kernel, Pair
+from harness.fault import Faults, Traits
+
+from .cost import measure
+from .jobs import JOBS, Row, Transport
+
+
+def counters(guest: Guest) -> dict[str, int]:
+    counts = Faults(guest).counters()
+    return {
+        "interrupts": counts["interrupts"],
+        "delayed": counts["delayed_interrupts"],
+        "doorbells": counts["doorbells"] + counts["recv_doorbells"],
+        "work_requests": counts["send_wrs"],
+        "mappings": counts["iommu_unmappings"],
+        "runs": counts["iommu_mappings"],
+    }
+
+
+def demands(kernel: Kernel, jobs: Sequence[str], *, large_folios: bool = False) -> Iterator[Row]:
+    """The IOMMU is strict, so each mapping ends in one flush. A run is a piece of a mapping that is
+    contiguous in memory, and takes one walk of the IOMMU's page tables."""
+    with Pair(kernel, single=True, icount=True) as pair:
+        faults = Faults(pair.client).load()
+        faults.use_strict_driver("rxe", "iommu")
+        faults.give_rxe_own_threads()
+        faults.set_traits(Traits(moderation=True))
+        if large_folios:
+            pair.server.run(f"mount -o remount,huge=always {EXPORT}")
+        for transport in map(Transport, ("c", "rust")):
+            mount = transport.mount(pair)
+            for name in jobs:
+                _, counts = measure(pair.client, mount, JOBS[name], counters)
+                yield {"job": name, **transport.label(), **counts}
+            pair.reset()

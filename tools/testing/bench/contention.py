@@ -1,0 +1,62 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Latency while something else wants the processor, or the server."""
+
+from collections.abc import Iterator, Sequence
+
+from harness import GuestError, Kernel, Pair
+from harness.fault import Faults, Traits
+
+from .footprint import connect, finish
+from .jobs import JOBS, MIB, Load, Row, Transport, Workload, run_once
+
+JOB_NAMES = ["read-4k", "write-4k", "read-4k-deep", "write-4k-deep", "getattr"]
+
+#: The programs that each want all of the processor.
+RIVALS = 2
+
+
+def rounds(kernel: Kernel) -> Iterator[tuple[Pair, Transport]]:
+    """An adapter does not wait for a processor, so rxe's threads come before all others."""
+    with Pair(kernel, single=True, icount=True) as pair:
+        faults = Faults(pair.client).load()
+        faults.use_strict_driver("rxe", "none")
+        faults.give_rxe_own_threads(nice=-20)
+        faults.set_traits(Traits(moderation=True))
+        for transport in map(Transport, ("c", "rust")):
+            yield pair, transport
+            finish(pair)
+
+
+def with_busy_processors(kernel: Kernel, jobs: Sequence[str]) -> Iterator[Row]:
+    for pair, transport in rounds(kernel):
+        mount = transport.mount(pair)
+        for name in jobs:
+            with Load(JOBS[name], mount) as load:
+                rivals = [pair.client.start("while :; do :; done") for _ in range(RIVALS)]
+                each, p99 = load.run()
+                for rival in rivals:
+                    rival.kill()
+            yield {"job": name, **transport.label(), "instructions": each, "p99_instructions": p99}
+
+
+def beside_a_stream(kernel: Kernel) -> Iterator[Row]:
+    """One client's GETATTRs, while another keeps 32 transfers of 1 MiB in flight."""
+    for pair, transport in rounds(kernel):
+        transport.set_up(pair)
+        greedy, modest = (connect(pair, 1, index) for index in range(2))
+        for operation in ("read", "write"):
+            before = greedy.xprts()[0].sends
+            stream = pair.client.start(Workload(operation, MIB, 32, 10**6).command([greedy]))
+            pair.client.wait_until(
+                lambda mount=greedy, least=before + 64: mount.xprts()[0].sends > least,
+                "the stream to run",
+            )
+            before = greedy.xprts()[0].sends
+            each, p99 = run_once(JOBS["getattr"].times(0.3), modest)
+            transfers = greedy.xprts()[0].sends - before
+            if not transfers:
+                raise GuestError(f"the stream has stopped: {stream}")
+            stream.kill()
+            stream.wait(300, check=False)
+            figures: Row = {"instructions": each, "p99_instructions": p99, "transfers": transfers}
+            yield {"stream": operation, **transport.label(), **figures}

@@ -14,7 +14,19 @@ from pathlib import Path
 
 from harness import Kernel
 
-from . import adapter, contention, cost, footprint, host, monitoring, output, rails, real, speed
+from . import (
+    adapter,
+    contention,
+    cost,
+    footprint,
+    host,
+    locks,
+    monitoring,
+    output,
+    rails,
+    real,
+    speed,
+)
 from .jobs import JOBS, Row, Transport
 
 TRANSPORTS = ["c", "rust", "c-tuned", "tcp"]
@@ -25,6 +37,7 @@ PARTS = {
     "stable": "The same on Debian's stable kernel, which has no Rust",
     "one_end": "With one end replaced, in two guests",
     "host": "Outside the provider, under a connection's locks, and in its poller",
+    "host_iommu": "The same behind a strict IOMMU",
     "client": "The same for the client alone, against a C server",
     "adapter": "Interrupts, doorbells and IOMMU mappings for each operation",
     "large_folios": "The same, from a file system with large folios",
@@ -39,8 +52,11 @@ PARTS = {
     "rails": f"With nconnect=4 over wires of {rails.RATE}/s each, by the clock",
     "rails_cost": "The instructions of an operation, without rails and with",
     "monitoring": "rpcrdmactl on a server with many clients, by the clock",
+    "locks": "Our locks on four processors under lockdep, by the clock",
     "profile": "Where the host's instructions go",
 }
+#: The first needs `make KERNEL=debug lab-module`.
+ON_REQUEST = ["locks", "profile"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -49,7 +65,7 @@ def parse_arguments() -> argparse.Namespace:
         ("--jobs", JOBS, ""),
         ("--transports", [*TRANSPORTS, "rust-client"], TRANSPORTS_NOTE),
         ("--providers", PROVIDERS, ""),
-        ("--parts", PARTS, "; profile runs only if named"),
+        ("--parts", PARTS, f"; {' and '.join(ON_REQUEST)} run only if named"),
     ):
         text = f"some of: {', '.join(choices)}{note}"
         parser.add_argument(flag, nargs="+", choices=list(choices), metavar="NAME", help=text)
@@ -64,7 +80,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def in_the_lab(args: argparse.Namespace) -> dict[str, object]:
     is_whole = not (args.jobs or args.transports or args.providers)
-    parts = args.parts or ([part for part in PARTS if part != "profile"] if is_whole else ["cost"])
+    parts = args.parts or (
+        [part for part in PARTS if part not in ON_REQUEST] if is_whole else ["cost"]
+    )
     jobs = args.jobs or list(JOBS)
     names = args.transports or (TRANSPORTS if is_whole else ["c", "rust"])
     providers = args.providers or (PROVIDERS if is_whole else ["rxe"])
@@ -81,6 +99,7 @@ def in_the_lab(args: argparse.Namespace) -> dict[str, object]:
         "stable": lambda: cost.in_one_guest(stable, jobs, compared, verbs=False),
         "one_end": lambda: cost.with_one_end_replaced(kernel, jobs),
         "host": lambda: host.both_ends(kernel, jobs),
+        "host_iommu": lambda: host.both_ends(kernel, args.jobs or host.IOMMU_JOBS, "iommu"),
         "client": lambda: host.client_alone(kernel, jobs),
         "adapter": lambda: adapter.demands(kernel, jobs),
         "large_folios": lambda: adapter.demands(kernel, ["read-1m"], large_folios=True),
@@ -95,6 +114,7 @@ def in_the_lab(args: argparse.Namespace) -> dict[str, object]:
         "rails": lambda: rails.gain(kernel),
         "rails_cost": lambda: rails.cost(kernel, jobs),
         "monitoring": lambda: monitoring.at_scale(kernel),
+        "locks": lambda: locks.statistics(Kernel("debug"), jobs),
         "profile": lambda: host.profile(kernel, jobs, transports),
     }
     report: dict[str, list[Row]] = {}

@@ -7,7 +7,7 @@ from harness import EXPORT, Guest, Kernel, Pair
 from harness.fault import Faults, Traits
 
 from .cost import measure
-from .jobs import JOBS, Row, Transport
+from .jobs import JOBS, MIB, Row, Transport
 
 
 def counters(guest: Guest) -> dict[str, int]:
@@ -30,10 +30,11 @@ def demands(kernel: Kernel, jobs: Sequence[str], *, large_folios: bool = False) 
         faults.use_strict_driver("rxe", "iommu")
         faults.give_rxe_own_threads()
         faults.set_traits(Traits(moderation=True))
-        if large_folios:
-            pair.server.run(f"mount -o remount,huge=always {EXPORT}")
         for transport in map(Transport, ("c", "rust")):
             mount = transport.mount(pair)
+            if large_folios:
+                pair.server.run(f"mount -o remount,huge=always {EXPORT}; rm {EXPORT}/file")
+                pair.server.run(f"head -c {8 * MIB} /dev/zero >{EXPORT}/file")
             for name in jobs:
                 _, counts = measure(pair.client, mount, JOBS[name], counters)
                 yield {"job": name, **transport.label(), **counts}

@@ -3,11 +3,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from harness import GuestError, Kernel, Pair
+from harness import Kernel, Pair
 from harness.fault import Faults, Traits
 
 from .footprint import connect, finish
-from .jobs import JOBS, MIB, Load, Row, Transport, Workload, run_once
+from .jobs import JOBS, MIB, Load, Row, Transport, run_once
 
 JOB_NAMES = ["read-4k", "write-4k", "read-4k-deep", "write-4k-deep", "getattr"]
 
@@ -31,7 +31,7 @@ def with_busy_processors(kernel: Kernel, jobs: Sequence[str]) -> Iterator[Row]:
     for pair, transport in rounds(kernel):
         mount = transport.mount(pair)
         for name in jobs:
-            with Load(JOBS[name], mount) as load:
+            with Load(JOBS[name].times(3), mount) as load:
                 rivals = [pair.client.start("while :; do :; done") for _ in range(RIVALS)]
                 each, p99 = load.run()
                 for rival in rivals:
@@ -45,18 +45,9 @@ def beside_a_stream(kernel: Kernel) -> Iterator[Row]:
         transport.set_up(pair)
         greedy, modest = (connect(pair, 1, index) for index in range(2))
         for operation in ("read", "write"):
-            before = greedy.xprts()[0].sends
-            stream = pair.client.start(Workload(operation, MIB, 32, 10**6).command([greedy]))
-            pair.client.wait_until(
-                lambda mount=greedy, least=before + 64: mount.xprts()[0].sends > least,
-                "the stream to run",
-            )
-            before = greedy.xprts()[0].sends
-            each, p99 = run_once(JOBS["getattr"].times(0.3), modest)
-            transfers = greedy.xprts()[0].sends - before
-            if not transfers:
-                raise GuestError(f"the stream has stopped: {stream}")
-            stream.kill()
-            stream.wait(300, check=False)
+            with greedy.busy(operation, MIB, 32):
+                before = greedy.xprt().sends
+                each, p99 = run_once(JOBS["getattr"].times(0.6), modest)
+                transfers = greedy.xprt().sends - before
             figures: Row = {"instructions": each, "p99_instructions": p99, "transfers": transfers}
             yield {"stream": operation, **transport.label(), **figures}

@@ -2,29 +2,35 @@
 """What an operation would cost with an adapter: the instructions outside the provider and its
 network stack, those of them that only one processor can run at a time, and where they go."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from harness import Kernel, Pair
-from harness.fault import Faults
+from harness.fault import Dma, Faults
 
 from .cost import pin_neighbours, with_ratios
 from .footprint import connect, finish
 from .jobs import JOBS, Load, Row, Transport
 from .meter import Account, Meter
 
+IOMMU_JOBS = ["read-4k-deep", "write-4k-deep", "read-1m", "write-1m"]
+
 #: A profile leaves out functions with a smaller share than this.
-LEAST = 0.0012
+LEAST = 0.004
+
+#: These count references to pages, which go with the file or the thread and not the connection.
+NOT_OURS = re.compile(r"^rpcrdma_(get|put)_\w*page$")
 
 
 def metered(
-    pair: Pair, jobs: Sequence[str], transports: Sequence[Transport]
+    pair: Pair, jobs: Sequence[str], transports: Sequence[Transport], dma: Dma = "none"
 ) -> Iterator[tuple[Row, dict[Account, float]]]:
     """Boots the pair, and gives the client guest's instructions for each operation of each job."""
     meter = Meter(pair.client)
     with pair:
         faults = Faults(pair.client).load()
-        faults.use_strict_driver("rxe", "none")
+        faults.use_strict_driver("rxe", dma)
         faults.give_rxe_own_threads()
         for transport in transports:
             mount = transport.mount(pair)
@@ -53,8 +59,9 @@ def by_job(rows: list[Row], jobs: Sequence[str]) -> list[Row]:
     return with_ratios(sorted(rows, key=lambda row: jobs.index(str(row["job"]))))
 
 
-def both_ends(kernel: Kernel, jobs: Sequence[str]) -> list[Row]:
-    runs = metered(Pair(kernel, single=True, icount=True), jobs, [*map(Transport, ("c", "rust"))])
+def both_ends(kernel: Kernel, jobs: Sequence[str], dma: Dma = "none") -> list[Row]:
+    pair = Pair(kernel, single=True, icount=True)
+    runs = metered(pair, jobs, [*map(Transport, ("c", "rust"))], dma)
     return by_job([row | summary(each, ("client", "server")) for row, each in runs], jobs)
 
 
@@ -81,7 +88,9 @@ def profile(kernel: Kernel, jobs: Sequence[str], transports: Sequence[Transport]
                 yield row | {"instructions": count, "locked": locked[place], "in": place}
 
 
-def shared_lines(kernel: Kernel, jobs: Sequence[str], transports: Sequence[Transport]) -> Iterator[Row]:
+def shared_lines(
+    kernel: Kernel, jobs: Sequence[str], transports: Sequence[Transport]
+) -> Iterator[Row]:
     """Runs each job on four connections in turn, and counts the cache lines that the transport
     locks or changes atomically for at least one operation in a hundred."""
     pair = Pair(kernel, single=True, icount=True)
@@ -96,8 +105,14 @@ def shared_lines(kernel: Kernel, jobs: Sequence[str], transports: Sequence[Trans
                 for mount in mounts:
                     with Load(job, mount) as load, meter.running() as reading:
                         load.run()
-                    lines = reading.atomic_writes.items()
-                    written.append({line for line, count in lines if count * 100 >= job.repeats})
-                shared = len(set.intersection(*written))
-                yield {"job": name, **transport.label(), "lines": len(written[0]), "shared": shared}
+                    written.append(
+                        {
+                            line: function
+                            for line, (count, function) in reading.atomic_writes.items()
+                            if count * 100 >= job.repeats and not NOT_OURS.search(function)
+                        }
+                    )
+                shared = [written[0][line] for line in set.intersection(*map(set, written))]
+                counts: Row = {"lines": len(written[0]), "shared": len(shared)}
+                yield {"job": name, **transport.label(), **counts, "by": " ".join({*shared})}
             finish(pair)

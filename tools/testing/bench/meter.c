@@ -66,12 +66,13 @@ enum {
 #define STACKS (1 << 14)
 #define STACK_SHIFT 14
 #define FRAMES 32
+#define LOCKS 8
 
 static struct {
 	/* Nothing is counted while this is zero. */
 	uint64_t generation, count;
 	struct {
-		uint64_t address, atomic_writes;
+		uint64_t address, atomic_writes, writer;
 	} lines[LINES];
 	struct function {
 		uint64_t address, flags, instructions[COLUMNS];
@@ -90,14 +91,27 @@ static struct stack {
 	struct {
 		uint64_t pointer, flags;
 	} frames[FRAMES];
-	int depth, locks;
+	int depth, held;
+	uint64_t locks[LOCKS];
 	/* Outside all frames, a worker's time goes to the account of its latest work. */
 	uint64_t latest;
-	bool is_server, is_busy, is_in_transport;
+	/* The latest function that is no helper. */
+	struct function *caller;
+	bool is_server, is_busy;
 } stacks[STACKS], *current;
 
-static void *stack_register;
+static void *stack_register, *argument_register;
 static struct array *bytes;
+
+static uint64_t read_register(void *handle)
+{
+	uint64_t value;
+
+	bytes->len = 0;
+	qemu_plugin_read_register(handle, bytes);
+	memcpy(&value, bytes->data, sizeof(value));
+	return value;
+}
 
 static size_t hash(uint64_t key, size_t size)
 {
@@ -148,16 +162,33 @@ static uint64_t follow_frames(struct stack *stack, uint64_t pointer, uint64_t fl
 	return inner;
 }
 
-static void follow_locks(struct stack *stack, uint64_t flags, bool is_entry)
+static bool is_in_transport(const struct stack *stack)
 {
-	if (is_entry && stack->is_in_transport)
-		stack->locks += !!(flags & LOCK) - (flags & UNLOCK && stack->locks);
+	return stack->caller && stack->caller->flags & TRANSPORT;
+}
+
+static void follow_locks(struct stack *stack, struct function *function, bool is_entry)
+{
+	uint64_t flags = function->flags;
+
+	/* A block can begin twice, if an interrupt comes first. */
+	if (is_entry && flags & (LOCK | UNLOCK)) {
+		uint64_t lock = read_register(argument_register);
+		int index = 0;
+
+		while (index < stack->held && stack->locks[index] != lock)
+			index++;
+		if (flags & UNLOCK && index < stack->held)
+			stack->locks[index] = stack->locks[--stack->held];
+		else if (flags & LOCK && index == stack->held && index < LOCKS && is_in_transport(stack))
+			stack->locks[stack->held++] = lock;
+	}
 	if (is_entry && flags & (TAKES_BUSY | ENDS_BUSY))
 		stack->is_busy = flags & TAKES_BUSY;
 	if (flags & (CLIENT | SERVER))
 		stack->is_server = flags & SERVER;
 	if (!(flags & HELPER))
-		stack->is_in_transport = flags & TRANSPORT;
+		stack->caller = function;
 }
 
 static void executed(unsigned int cpu, void *data)
@@ -173,14 +204,12 @@ static void executed(unsigned int cpu, void *data)
 		block->generation = table->generation;
 		block->function = function_at(block->address);
 	}
-	bytes->len = 0;
-	qemu_plugin_read_register(stack_register, bytes);
-	memcpy(&pointer, bytes->data, sizeof(pointer));
+	pointer = read_register(stack_register);
 	current = stack_at(pointer);
-	follow_locks(current, block->function->flags, block->address == block->function->address);
+	follow_locks(current, block->function, block->address == block->function->address);
 	flags = follow_frames(current, pointer, block->function->flags);
 	if (!(flags & PROVIDER)) {
-		bool is_locked = current->locks || current->is_busy || flags & SENDER;
+		bool is_locked = current->held || current->is_busy || flags & SENDER;
 
 		column = 1 + is_locked + 2 * !!(flags & POLLER) + 4 * current->is_server;
 	}
@@ -192,12 +221,14 @@ static void wrote_atomically(unsigned int cpu, uint32_t access, uint64_t address
 	uint64_t line = address & ~63ULL;
 	size_t slot = hash(line, LINES);
 
-	if (!current || !current->is_in_transport)
+	/* A barrier is an atomic write to the stack. */
+	if (!current || !is_in_transport(current) || address >> STACK_SHIFT == current->key)
 		return;
 	for (int tries = 0; tries < LINES; tries++, slot = (slot + 1) % LINES) {
 		if (!table->lines[slot].address || table->lines[slot].address == line) {
 			table->lines[slot].address = line;
 			table->lines[slot].atomic_writes++;
+			table->lines[slot].writer = current->caller - table->functions;
 			return;
 		}
 	}
@@ -234,9 +265,12 @@ static void started(uint64_t id, unsigned int cpu)
 	struct register_name *names = all->data;
 
 	bytes = g_byte_array_new();
-	for (unsigned int index = 0; index < all->len; index++)
+	for (unsigned int index = 0; index < all->len; index++) {
 		if (!strcmp(names[index].name, "rsp"))
 			stack_register = names[index].handle;
+		if (!strcmp(names[index].name, "rdi"))
+			argument_register = names[index].handle;
+	}
 }
 
 int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)

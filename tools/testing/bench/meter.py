@@ -22,7 +22,7 @@ class Flag(IntFlag):
     TRANSPORT = auto()
     #: What it does counts as done by its caller.
     HELPER = auto()
-    #: If the transport calls it, it takes a lock or lets one go.
+    #: It takes the lock that is its first argument, or lets that go. Only the transport's count.
     LOCK = auto()
     UNLOCK = auto()
     #: The thread that runs it works for that side.
@@ -56,7 +56,7 @@ RULES = {
 }
 
 HEADER = struct.Struct("QQ")
-LINE = struct.Struct("QQ")
+LINE = struct.Struct("QQQ")
 FUNCTION = struct.Struct("11Q")
 LINES = slice(HEADER.size, HEADER.size + (1 << 16) * LINE.size)
 
@@ -76,8 +76,9 @@ class Account(NamedTuple):
 @dataclass
 class Reading:
     instructions: dict[Account, int] = field(default_factory=dict)
-    #: For each cache line, how often the transport has locked it or changed it atomically.
-    atomic_writes: dict[int, int] = field(default_factory=dict)
+    #: For each cache line, how often the transport has locked it or changed it atomically, and
+    #: the function that did so last.
+    atomic_writes: dict[int, tuple[int, str]] = field(default_factory=dict)
 
 
 class Meter:
@@ -118,7 +119,11 @@ class Meter:
             HEADER.pack_into(table, 0, self._generation, len(self._names))
             yield reading
             HEADER.pack_into(table, 0, 0, len(self._names))
-            reading.atomic_writes = {line: n for line, n in LINE.iter_unpack(table[LINES]) if n}
+            reading.atomic_writes = {
+                line: (count, self._names[writer][0])
+                for line, count, writer in LINE.iter_unpack(table[LINES])
+                if count
+            }
             rows = zip(self._names, FUNCTION.iter_unpack(table[functions]), strict=True)
         for name, (_, _, provider, *host) in rows:
             if provider:

@@ -32,7 +32,7 @@ static bool hold_back(struct fault_cq *cq)
 		return false;
 	if (cq->waiting == 1) {
 		fault_count.delayed_interrupts++;
-		hrtimer_start(&cq->timer, cq->period * NSEC_PER_USEC, HRTIMER_MODE_REL_HARD);
+		hrtimer_start(&cq->timer, cq->period * NSEC_PER_USEC, HRTIMER_MODE_REL);
 	}
 	return true;
 }
@@ -65,9 +65,9 @@ static void take_over(struct fault_cq *cq, struct ib_cq *ib)
 	cq->handler = ib->comp_handler;
 	init_irq_work(&cq->work, completed);
 #ifdef HAS_HRTIMER_SETUP
-	hrtimer_setup(&cq->timer, period_over, CLOCK_MONOTONIC, HRTIMER_MODE_REL_HARD);
+	hrtimer_setup(&cq->timer, period_over, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
 #else
-	hrtimer_init(&cq->timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL_HARD);
+	hrtimer_init(&cq->timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
 	cq->timer.function = period_over;
 #endif
 	ib->comp_handler = driver_handler;
@@ -106,4 +106,7 @@ void fault_end_interrupts(struct fault_cq *cq)
 		return;
 	irq_work_sync(&cq->work);
 	hrtimer_cancel(&cq->timer);
+	/* ib_free_cq() has done this already, but an interrupt that was held back may have come since. */
+	if (cq->ib->poll_ctx == IB_POLL_WORKQUEUE || cq->ib->poll_ctx == IB_POLL_UNBOUND_WORKQUEUE)
+		cancel_work_sync(&cq->ib->work);
 }

@@ -45,7 +45,14 @@ class Pair:
                 for index in range(LINKS)
             ]
             self.server, self.client = (
-                Guest(its_kernel, name, number, links=[f"{c},{end}" for c in cables], cpus=cpus, icount=icount)
+                Guest(
+                    its_kernel,
+                    name,
+                    number,
+                    links=[f"{c},{end}" for c in cables],
+                    cpus=cpus,
+                    icount=icount,
+                )
                 for its_kernel, name, number, end in (
                     (server_kernel or kernel, "server", 1, "server=on"),
                     (kernel, "client", 2, "reconnect-ms=200"),

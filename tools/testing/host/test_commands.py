@@ -52,6 +52,19 @@ def test_bench(tmp_path):
 
 
 @pytest.mark.slow
+def test_bench_tells_the_host_from_the_provider(tmp_path):
+    """C's server takes its locks only to move list entries, and its client sends under one."""
+    parts = ("--parts", "cost", "host", "--no-verbs", "--chart", tmp_path / "bench.svg")
+    run("bench", "--jobs", "read-4k-deep", *parts, "--json", tmp_path / "bench.json")
+    report = json.loads((tmp_path / "bench.json").read_text())
+    for whole, host in zip(report["results"], report["host"], strict=True):
+        assert 0.3 < host["instructions"] / whole["instructions"] < 0.7
+        for part in ("client_locked", "client_poller", "server_locked", "server_poller"):
+            assert 0 < host[part] < host["instructions"] / 4
+    assert report["host"][0]["server_locked"] * 4 < report["host"][0]["client_locked"]
+
+
+@pytest.mark.slow
 def test_rustdoc():
     run("develop", "rustdoc")
     assert "One RDMA connection" in (CHECKOUT / "build/rustdoc/rpcrdma/index.html").read_text()

@@ -10,7 +10,8 @@
 //!
 //! - [`Endpoint::locked`] gives only the state, so nothing can be submitted.
 //! - [`Endpoint::locked_then_post`] gives the queue pair too, and then runs [`EndpointOps::post`],
-//!   so nothing that was submitted can be forgotten.
+//!   so nothing that was submitted can be forgotten. What takes long and needs no lock, it leaves
+//!   as errands for the same thread to run afterwards.
 //!
 //! The locks, from the outside in, are `owner`, `open` and `events`. Only `events` may be taken by
 //! a connection manager's handler or in interrupt context.
@@ -56,6 +57,7 @@ pub(crate) use self::{
 use self::{
     events::Events,
     linger::Lingering,
+    open::Doorbell,
     registry::Registry, //
 };
 use crate::{
@@ -106,10 +108,6 @@ use kernel::{
     }, //
 };
 
-/// The depth of the hardware's send queue. Drivers add an entry or two, and round up to a power of
-/// two.
-pub(crate) const SEND_DEPTH: usize = 254;
-
 /// How soon work that lacked memory is tried again.
 const RETRY_DELAY: Millis = 10;
 
@@ -126,6 +124,8 @@ pub(crate) trait EndpointOps: Send + Sync + Sized + 'static {
     type Spare;
     /// What comes back from the send queue.
     type Tag: Send + Unpin;
+    /// What a step leaves for its thread to do once the lock is released.
+    type Errands: Default;
 
     /// Takes the owner's next step, and returns the time until another is due.
     fn step(
@@ -150,6 +150,12 @@ pub(crate) trait EndpointOps: Send + Sync + Sized + 'static {
     /// it can do now.
     fn post(open: &mut OpenEndpoint<'_, Self>) -> Result<Posted, Reason>;
 
+    /// Follows [`EndpointOps::post`], or the failure of a step, without the lock.
+    fn run_errands(endpoint: ArcBorrow<'_, Endpoint<Self>>, errands: Self::Errands);
+
+    /// The calls that have no reply yet. With many, doorbells and interrupts are shared.
+    fn in_flight(state: &Self::State) -> usize;
+
     fn take_spare(state: &mut Self::State) -> Self::Spare;
 
     /// Comes just before [`EndpointOps::on_closed`], if the connection has shown something.
@@ -163,6 +169,12 @@ pub(crate) trait EndpointOps: Send + Sync + Sized + 'static {
 
     /// Fires the side's tracepoint for so many operations of the send queue that completed.
     fn trace_sends_completed(&self, count: usize);
+
+    /// Whether the poller should come before ordinary programs. If not, it shares sunrpc's threads.
+    /// This may run in interrupt context.
+    fn is_urgent(&self) -> bool {
+        true
+    }
 
     /// Whether to wait a little for a port that has gone down, because there is no other way.
     fn waits_for_port(&self) -> bool {
@@ -188,6 +200,7 @@ struct Resources<C: EndpointOps> {
     state: C::State,
     /// How the latest post went. The owner repeats one that ran out of memory.
     posted: Posted,
+    doorbell: Doorbell,
 }
 
 #[pin_data]
@@ -260,6 +273,7 @@ impl<C: EndpointOps> Endpoint<C> {
             qp,
             state,
             posted: Posted::All,
+            doorbell: Doorbell::default(),
         });
         match self.post() {
             Some(Posted::All) => Ok(()),
@@ -274,8 +288,8 @@ impl<C: EndpointOps> Endpoint<C> {
             .map(|resources| action(&mut resources.state))
     }
 
-    /// Runs `action` on an open endpoint, and then [`EndpointOps::post`]. An error ends the
-    /// endpoint.
+    /// Runs `action` on an open endpoint, then [`EndpointOps::post`], and then the errands. An
+    /// error ends the endpoint.
     ///
     /// Returns `None` if the action did not run or failed. Then [`EndpointOps::on_closed`] is sure
     /// to follow, unless the endpoint has yet to be opened.
@@ -285,22 +299,39 @@ impl<C: EndpointOps> Endpoint<C> {
     ) -> Option<R> {
         let _scope = Scope::no_io();
         let mut guard = self.open.lock();
-        let Resources { qp, state, posted } = (*guard).as_mut().filter(|_| !self.has_ended())?;
+        let Resources {
+            qp,
+            state,
+            posted,
+            doorbell,
+        } = (*guard).as_mut().filter(|_| !self.has_ended())?;
         let mut open = OpenEndpoint {
             endpoint: self,
             connection: &self.connection,
             qp,
             state,
+            errands: C::Errands::default(),
+            doorbell,
+            is_polling: false,
+            wants_poller: false,
             now: Cell::new(0),
         };
-        let result = action(&mut open).map_err(|reason| self.end(reason)).ok()?;
-        match C::post(&mut open) {
-            // Memory has just run out, so the owner must start its retries.
-            Ok(now) if mem::replace(posted, now) < now => self.wake(),
-            Ok(_) => {}
-            Err(reason) => self.end(reason),
+        let result = action(&mut open).map_err(|reason| self.end(reason)).ok();
+        if result.is_some() {
+            match C::post(&mut open) {
+                // Memory has just run out, so the owner must start its retries.
+                Ok(now) if mem::replace(posted, now) < now => self.wake(),
+                Ok(_) => {}
+                Err(reason) => self.end(reason),
+            }
         }
-        Some(result)
+        let (errands, wants_poller) = (open.errands, open.wants_poller);
+        drop(guard);
+        if wants_poller {
+            self.schedule_poll();
+        }
+        C::run_errands(self, errands);
+        result
     }
 
     /// Like [`Endpoint::locked_then_post`], for a thread that sends a reply. While `submit` finds

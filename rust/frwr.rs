@@ -56,10 +56,25 @@ pub(crate) struct SurplusRegions {
     _regions: KVVec<MemoryRegion<Free>>,
 }
 
+/// Regions for a pool that are made where no reply waits for that. It too takes a command for each.
+pub(crate) struct NewRegions(KVVec<MemoryRegion<Free>>);
+
+impl NewRegions {
+    pub(crate) fn make(pd: &Arc<ProtectionDomain>, count: usize, pages: usize) -> Result<Self> {
+        let mut regions = KVVec::with_capacity(count, GFP_TRY)?;
+        for _ in 0..count {
+            regions.push_within_capacity(MemoryRegion::new(pd, pages)?)?;
+        }
+        Ok(Self(regions))
+    }
+}
+
 /// A connection's free regions. It grows with use, which the credits bound.
 pub(crate) struct RegionPool {
-    /// Oldest first: a key has only eight bits that change, so a region should rest long.
     free: KVVec<MemoryRegion<Free>>,
+    /// A key has only eight bits that change, so the regions take turns. So many, at the start of
+    /// `free`, have yet to have theirs in this round.
+    rested: usize,
     /// The regions that exist, free or not. `free` always has room for them all.
     count: usize,
     /// The most pages that one region covers.
@@ -78,6 +93,7 @@ impl RegionPool {
     pub(crate) fn new(id: u64, pages: usize) -> Self {
         Self {
             free: KVVec::new(),
+            rested: 0,
             count: 0,
             pages,
             id,
@@ -88,17 +104,27 @@ impl RegionPool {
         self.count
     }
 
+    /// How many more regions it takes for `count` to be free.
+    pub(crate) fn shortfall(&self, count: usize) -> usize {
+        count.saturating_sub(self.free.len())
+    }
+
+    fn add(&mut self, make: impl FnOnce(usize) -> Result<MemoryRegion<Free>>) -> Result {
+        self.free
+            .reserve(self.count + 1 - self.free.len(), GFP_TRY)?;
+        self.free.push_within_capacity(make(self.pages)?)?;
+        self.count += 1;
+        trace::xprtrdma_createmrs(self.id, 1);
+        Ok(())
+    }
+
+    pub(crate) fn adopt(&mut self, NewRegions(mut regions): NewRegions) -> Result {
+        (regions.drain_all()).try_for_each(|region| self.add(|_| Ok(region)))
+    }
+
     /// Sees to it that `count` regions are free. Those it made remain after a failure.
     pub(crate) fn reserve(&mut self, pd: &Arc<ProtectionDomain>, count: usize) -> Result {
-        while self.free.len() < count {
-            self.free
-                .reserve(self.count + 1 - self.free.len(), GFP_TRY)?;
-            self.free
-                .push_within_capacity(MemoryRegion::new(pd, self.pages)?)?;
-            self.count += 1;
-            trace::xprtrdma_createmrs(self.id, 1);
-        }
-        Ok(())
+        (0..self.shortfall(count)).try_for_each(|_| self.add(|pages| MemoryRegion::new(pd, pages)))
     }
 
     /// Gives up the free regions, but for `keep` of them. Without memory for that, it keeps all.
@@ -128,7 +154,10 @@ impl RegionPool {
 
     /// Takes a region out of the pool and out of the count, until the caller has used it.
     fn take(&mut self) -> Result<MemoryRegion<Free>> {
-        let region = self.free.remove(0).map_err(|_| ENOMEM)?;
+        let last = self.free.len().checked_sub(1).ok_or(ENOMEM)?;
+        self.rested = self.rested.wrapping_sub(1).min(last);
+        self.free.swap(self.rested, last);
+        let region = self.free.pop().ok_or(ENOMEM)?;
         self.count -= 1;
         Ok(region)
     }
@@ -257,7 +286,6 @@ impl<T: Copy> CallRegions<T> {
                 Ok(region) => {
                     queue.recycle(slot);
                     trace::xprtrdma_mr_reminv(self.traced_as.0, self.traced_as.1, [entry.segment]);
-                    trace::xprtrdma_mr_unmap(self.traced_as.0, self.traced_as.1, [entry.segment]);
                     State::Fenced(region)
                 }
                 Err(region) => State::Registered(region, slot),
@@ -330,7 +358,17 @@ impl<T: Copy> CallRegions<T> {
         {
             entry.state = State::Fenced(region);
             trace::xprtrdma_wc_li_done(self.traced_as.0, self.traced_as.1, [entry.segment]);
-            trace::xprtrdma_mr_unmap(self.traced_as.0, self.traced_as.1, [entry.segment]);
+        }
+    }
+
+    /// Gives up the pages of the regions that are fenced. A reply in them is read only after this.
+    pub(crate) fn unmap(&mut self) {
+        for entry in self.regions.iter_mut() {
+            if let State::Fenced(region) = &mut entry.state {
+                if region.unmap() {
+                    trace::xprtrdma_mr_unmap(self.traced_as.0, self.traced_as.1, [entry.segment]);
+                }
+            }
         }
     }
 
@@ -351,7 +389,10 @@ impl<T: Copy> CallRegions<T> {
                 State::Registered(region, _) => region.cancel().ok(),
                 State::Invalidating | State::Deregistered => None,
             };
-            let is_kept = free.is_some_and(|region| pool.free.push_within_capacity(region).is_ok());
+            let is_kept = free.is_some_and(|mut region| {
+                region.unmap();
+                pool.free.push_within_capacity(region).is_ok()
+            });
             pool.count -= usize::from(!is_kept);
         }
     }

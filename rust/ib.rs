@@ -15,16 +15,18 @@
 //!
 //! let message = qp.send().buffer()?;
 //! qp.send().submit_one(Op::Send(message, None))?;
-//! let posted = qp.send().post()?;
+//! let posted = qp.send().post(false)?;
 //! ```
 
 mod buffer;
+mod chain;
 mod client;
 mod cm;
 mod compat;
 mod completion;
 mod device;
 mod error;
+mod lease;
 mod ledger;
 mod listen;
 mod mapped_pages;
@@ -39,6 +41,10 @@ mod work_request;
 
 pub(crate) use self::{
     buffer::Buffer,
+    chain::{
+        WrChain,
+        WrSlot, //
+    },
     client::{
         has_devices,
         ClientRegistration,
@@ -64,6 +70,10 @@ pub(crate) use self::{
         Rejection,
         WcError,
         WcStatus, //
+    },
+    lease::{
+        Lease,
+        MappedWrites, //
     },
     listen::{
         ConnectRequest,
@@ -91,9 +101,7 @@ pub(crate) use self::{
     send::{
         Posted,
         SendDone,
-        SendQueue,
-        WrChain,
-        WrSlot, //
+        SendQueue, //
     },
     work_request::{
         Op,

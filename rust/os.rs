@@ -112,6 +112,12 @@ impl Stat {
         self.0.add(amount as u64, Relaxed);
     }
 
+    /// Like [`Stat::add`] without the locked instruction, for callers that a lock keeps apart.
+    pub(crate) fn add_in_turn(&self, amount: usize) {
+        self.0
+            .store(self.get().wrapping_add(amount as u64), Relaxed);
+    }
+
     pub(crate) fn set(&self, value: usize) {
         self.0.store(value as u64, Relaxed);
     }

@@ -14,6 +14,7 @@
     clippy::unwrap_used
 )]
 
+pub(crate) mod batching;
 pub(crate) mod call_plan;
 pub(crate) mod chunk;
 pub(crate) mod credits;

@@ -9,6 +9,7 @@ mod buffers;
 mod callback;
 pub(crate) mod client;
 mod compat;
+mod loan;
 mod names;
 mod request;
 pub(crate) mod server;
@@ -22,6 +23,7 @@ pub(crate) use self::{
         check_items,
         sink_size, //
     },
+    loan::SpareLoans,
     request::{
         AwaitingReply,
         Request, //

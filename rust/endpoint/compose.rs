@@ -11,7 +11,10 @@ use crate::{
         MappedPages,
         Op, //
     },
-    os::page_refs::ToDevice,
+    os::page_refs::{
+        Run,
+        ToDevice, //
+    },
     proto::{
         header::{
             FixedFields,
@@ -63,7 +66,7 @@ impl<C: EndpointOps> OpenEndpoint<'_, C> {
             return None;
         }
         let at = header + pages.start;
-        MappedPages::new(self.qp.pd(), rpc.refs(pages).ok()?, at).ok()
+        MappedPages::new(self.qp.pd(), rpc.refs(pages, Run::PAGE).ok()?, at).ok()
     }
 
     /// Puts a header and the inline bytes together, in a Send that perhaps invalidates a key.

@@ -14,10 +14,24 @@ use crate::{
         QueuePair, //
     },
     os,
-    proto::Micros, //
+    proto::{
+        batching::Batching,
+        Micros, //
+    }, //
 };
-use core::cell::Cell;
+use core::{
+    cell::Cell,
+    mem, //
+};
 use kernel::sync::ArcBorrow;
+
+/// Whether the send queue may hold work back.
+#[derive(Default)]
+pub(super) struct Doorbell {
+    pub(super) batching: Batching,
+    /// Whether the poller has been sent for, and has yet to come. It is so while any work is held.
+    pub(super) expects_poller: bool,
+}
 
 /// The proof that an endpoint is open and locked, and that [`EndpointOps::post`] will follow.
 ///
@@ -27,6 +41,11 @@ pub(crate) struct OpenEndpoint<'a, C: EndpointOps> {
     pub(crate) connection: &'a C,
     pub(crate) qp: &'a mut QueuePair<C::Tag>,
     pub(crate) state: &'a mut C::State,
+    pub(crate) errands: C::Errands,
+    pub(super) doorbell: &'a mut Doorbell,
+    /// Whether this step has polled, and whether the worker must poll after it.
+    pub(super) is_polling: bool,
+    pub(super) wants_poller: bool,
     /// Zero until the clock has been read.
     pub(super) now: Cell<Micros>,
 }
@@ -59,9 +78,18 @@ impl<C: EndpointOps> OpenEndpoint<'_, C> {
         })
     }
 
-    /// Posts what has been submitted to the send queue, as far as it fits.
+    /// Posts what has been submitted to the send queue, as far as it fits. On a busy connection it
+    /// may leave that to the poller.
     #[inline]
     pub(crate) fn post_sends(&mut self) -> Result<Posted, Reason> {
-        self.qp.send().post().map_err(Action::PostSend.failed())
+        let (queue, doorbell) = (self.qp.send(), &mut *self.doorbell);
+        let (messages, in_flight) = (queue.waiting_chains(), C::in_flight(self.state));
+        let may_hold = !self.is_polling && doorbell.batching.hold(messages, in_flight);
+        let posted = queue.post(may_hold).map_err(Action::PostSend.failed());
+        match queue.is_holding() {
+            true => self.wants_poller |= !mem::replace(&mut doorbell.expects_poller, true),
+            false => doorbell.batching.posted(doorbell.expects_poller),
+        }
+        posted
     }
 }

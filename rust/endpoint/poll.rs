@@ -34,7 +34,9 @@ impl<C: EndpointOps> OpenEndpoint<'_, C> {
     /// interrupt may come for the rest.
     pub(crate) fn poll(&mut self) -> Result<bool, Reason> {
         let has_more = self.qp.poll();
+        let mut has_found_any = false;
         while let Some(completion) = self.qp.next_completion() {
+            has_found_any = true;
             match completion {
                 Completion::Received(received) => C::on_receive(self, received)?,
                 Completion::Sent => {
@@ -50,7 +52,14 @@ impl<C: EndpointOps> OpenEndpoint<'_, C> {
             }
         }
         C::on_polled(self.state);
-        Ok(has_more || self.qp.arm())
+        self.doorbell.batching.polled(has_found_any);
+        (self.is_polling, self.doorbell.expects_poller) = (true, false);
+        Ok(has_more || self.qp.arm(C::in_flight(self.state)))
+    }
+
+    /// Has the worker poll, once the lock is released.
+    pub(crate) fn send_for_poller(&mut self) {
+        self.wants_poller = true;
     }
 
     /// Looks past flushed work for the failure that caused it, which the other queue may have had.
@@ -71,8 +80,12 @@ impl<C: EndpointOps> OpenEndpoint<'_, C> {
 impl<C: EndpointOps> Endpoint<C> {
     /// Has the worker poll. This works in any context.
     pub(crate) fn schedule_poll(self: ArcBorrow<'_, Self>) {
-        // If that is pending already, it has yet to look at the queue.
-        self.registry.pollers.enqueue(Arc::from(self));
+        let pollers = match self.connection.is_urgent() {
+            true => &self.registry.urgent_pollers,
+            false => &self.registry.pollers,
+        };
+        // If that is pending already, on either, it has yet to look at the queue.
+        pollers.enqueue(Arc::from(self));
     }
 }
 

@@ -94,6 +94,7 @@ pub(crate) struct Registry {
     /// Apart from the owners', which may wait long. Being unbound, it shares its workers with
     /// sunrpc's, so the worker that takes in a reply can go straight on to run its task.
     pub(super) pollers: Arc<Queue>,
+    pub(super) urgent_pollers: Arc<Queue>,
     pub(super) cache: Arc<Cache>,
     /// `/proc/fs/rpcrdma`.
     pub(crate) directory: Arc<Directory>,
@@ -192,6 +193,7 @@ impl Registration {
     pub(crate) fn new() -> Result<Self> {
         let owners = Queue::new(c"rpcrdma")?;
         let pollers = Queue::new(c"rpcrdma-poll")?;
+        let urgent_pollers = Queue::urgent(c"rpcrdma-urgent")?;
         let cache = Arc::new(
             Cache::new(c"rpcrdma_buffer", DEFAULT_INLINE as u32)?,
             GFP_KERNEL,
@@ -204,6 +206,7 @@ impl Registration {
             is_unloading: AtomicFlag::new(false),
             owners,
             pollers,
+            urgent_pollers,
             cache,
             directory,
         });
@@ -230,7 +233,11 @@ impl Drop for Registration {
         while registry.lingering.load(Relaxed) > 0 {
             os::sleep(linger::TICK);
         }
-        registry.pollers.flush();
+        // A poller's last run may have sent for another, on either queue.
+        for _ in 0..2 {
+            registry.pollers.flush();
+            registry.urgent_pollers.flush();
+        }
         registry.owners.flush();
     }
 }

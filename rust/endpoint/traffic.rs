@@ -58,7 +58,7 @@ fn key(wait: Wait) -> &'static str {
     }
 }
 
-/// But for `in_flight`, these only ever rise.
+/// But for `in_flight`, these only ever rise. Those who count hold the endpoint's lock.
 #[derive(Default)]
 pub(crate) struct Traffic {
     pub(crate) in_flight: Stat,
@@ -76,26 +76,30 @@ pub(crate) struct Traffic {
 impl Traffic {
     /// Counts a message, with the bytes in its chunks.
     pub(crate) fn sent(&self, bytes: usize) {
-        self.sends.add(1);
-        self.bytes_sent.add(bytes);
+        self.sends.add_in_turn(1);
+        self.bytes_sent.add_in_turn(bytes);
     }
 
     /// Counts a message. The bytes in its chunks are added when they have arrived.
     pub(crate) fn received(&self, bytes: usize) {
-        self.receives.add(1);
-        self.bytes_received.add(bytes);
+        self.receives.add_in_turn(1);
+        self.bytes_received.add_in_turn(bytes);
+    }
+
+    pub(crate) fn received_in_chunks(&self, bytes: usize) {
+        self.bytes_received.add_in_turn(bytes);
     }
 
     /// Counts a call that began at that time, and has its reply now.
     pub(crate) fn answered(&self, began: Micros, now: Micros) {
         let latency = now.saturating_sub(began);
-        self.latency.0[timing::bucket(latency)].add(1);
-        self.latency_sum.add(latency as usize);
+        self.latency.0[timing::bucket(latency)].add_in_turn(1);
+        self.latency_sum.add_in_turn(latency as usize);
     }
 
     pub(crate) fn waited(&self, (wait, time): (Wait, Micros)) {
         if time > 0 {
-            self.waits[wait as usize].add(time as usize);
+            self.waits[wait as usize].add_in_turn(time as usize);
         }
     }
 

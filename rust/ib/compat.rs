@@ -28,6 +28,9 @@ pub(crate) struct Quirks {
     /// waits for up to a minute for the peer. An abort's flush is made in software, before the
     /// adapter has stopped, and so does not show that a transfer is over.
     pub(super) must_abort: bool,
+    /// Whether a Send of a page or more is cheaper if it is signalled. Otherwise `siw_qp_prepare_tx`
+    /// has it go to TCP piece by piece, which doubles its segments.
+    pub(super) splits_unsignalled: bool,
     /// The status of a rejection, on iWARP, when nothing listens. The drivers disagree on which
     /// errno is TCP's reset and which the listener's refusal.
     no_listener: Error,
@@ -40,6 +43,7 @@ impl Quirks {
             lacks_local_inv: driver == bindings::RDMA_DRIVER_HNS,
             fences_transfers: driver != bindings::RDMA_DRIVER_HFI1,
             must_abort: driver == bindings::RDMA_DRIVER_CXGB4,
+            splits_unsignalled: driver == bindings::RDMA_DRIVER_SIW,
             no_listener: match driver {
                 bindings::RDMA_DRIVER_CXGB4 | bindings::RDMA_DRIVER_IRDMA => ECONNRESET,
                 _ => ECONNREFUSED,

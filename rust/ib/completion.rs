@@ -13,7 +13,7 @@
 //!     while let Some(completion) = cq.next() {
 //!         handle(completion);
 //!     }
-//!     if !has_more && !cq.arm() {
+//!     if !has_more && !cq.arm(in_flight) {
 //!         break;
 //!     }
 //! }
@@ -130,7 +130,7 @@ impl CompletionQueue {
             handler,
             _pd: pd,
         };
-        queue.arm();
+        queue.arm(0);
         Ok(queue)
     }
 
@@ -179,13 +179,13 @@ impl CompletionQueue {
     }
 
     /// Asks for an interrupt, and says whether a completion came too early to cause one.
-    pub(super) fn arm(&mut self) -> bool {
+    pub(super) fn arm(&mut self, in_flight: usize) -> bool {
         // SAFETY: By the type invariant, we own the queue.
         let has_missed = unsafe { bindings::rpcrdma_arm_cq(self.raw) > 0 };
         if !has_missed {
             let polled = mem::take(&mut self.polled);
-            if let Some(moderation) = &mut self.moderation {
-                moderation.sample(polled);
+            if let Some(moderation) = self.moderation.as_mut().filter(|_| polled > 0) {
+                moderation.sample(polled, in_flight);
             }
         }
         has_missed

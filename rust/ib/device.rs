@@ -22,10 +22,12 @@ use super::{
 use crate::os::{
     bindings,
     memory::NumaNode,
+    page_refs::Run,
     Text, //
 };
 use core::fmt;
 use kernel::{
+    page::PAGE_SIZE,
     prelude::*,
     sync::atomic::{
         Atomic,
@@ -89,6 +91,10 @@ pub(crate) struct DeviceLimits {
     pub(crate) responder_resources: u8,
     /// Whether its DMA may go through bounce buffers, as in a guest with encrypted memory.
     pub(crate) bounces: bool,
+    /// Whether a mapping takes work: that of bounce buffers, or of an IOMMU.
+    pub(super) is_dma_indirect: bool,
+    /// What one entry of a mapping may span.
+    pub(crate) run: Run,
     /// Whether it has a kind of region that can have gaps between its pages.
     pub(crate) allows_gaps: bool,
 }
@@ -117,6 +123,14 @@ impl Device {
         // SAFETY: The device is live, and these fields are fixed at registration.
         let (attrs, vectors) = unsafe { (&(*raw).attrs, (*raw).num_comp_vectors) };
         let has_frwr = attrs.device_cap_flags & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0;
+        // SAFETY: The device is live.
+        let (bounces, is_dma_indirect, segment) = unsafe {
+            (
+                bindings::rpcrdma_dma_may_bounce(raw),
+                bindings::rpcrdma_dma_is_indirect(raw),
+                bindings::rpcrdma_dma_max_seg_size(raw) as usize,
+            )
+        };
         let limits = DeviceLimits {
             region_pages: attrs.max_fast_reg_page_list_len as usize * usize::from(has_frwr),
             queue_depth: attrs.max_qp_wr as usize,
@@ -125,8 +139,13 @@ impl Device {
             read_sges: attrs.max_sge_rd as usize,
             initiator_depth: attrs.max_qp_init_rd_atom.try_into().unwrap_or(u8::MAX),
             responder_resources: attrs.max_qp_rd_atom.try_into().unwrap_or(u8::MAX),
-            // SAFETY: The device is live.
-            bounces: unsafe { bindings::rpcrdma_dma_may_bounce(raw) },
+            bounces,
+            is_dma_indirect,
+            // Contiguous bounce buffers would be the first to run out.
+            run: match bounces {
+                true => Run::PAGE,
+                false => Run(Run::LONGEST.0.min(segment / PAGE_SIZE)),
+            },
             allows_gaps: attrs.kernel_cap_flags & u64::from(bindings::IBK_SG_GAPS_REG) != 0,
         };
         // SAFETY: The device is live.

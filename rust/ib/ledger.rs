@@ -106,6 +106,11 @@ impl<W> Ledger<W> {
         !self.posted.is_empty() || !self.batch.is_empty()
     }
 
+    /// Whether some entries have been added, and have yet to be posted.
+    pub(super) fn has_batch(&self) -> bool {
+        !self.batch.is_empty()
+    }
+
     pub(super) fn has_unsignalled(&self) -> bool {
         self.unsignalled > 0
     }
@@ -220,9 +225,14 @@ impl<W> Ledger<W> {
     }
 
     pub(super) fn all(&mut self) -> impl Iterator<Item = &mut Entry<W>> {
-        [&mut self.posted, &mut self.completed, &mut self.failed]
-            .into_iter()
-            .flat_map(Fifo::iter_mut)
+        [
+            &mut self.batch,
+            &mut self.posted,
+            &mut self.completed,
+            &mut self.failed,
+        ]
+        .into_iter()
+        .flat_map(Fifo::iter_mut)
     }
 }
 

@@ -6,7 +6,7 @@
 //! # Examples
 //!
 //! ```ignore
-//! let pages = MappedPages::new(qp.pd(), reply.refs(data)?, header_len)?;
+//! let pages = MappedPages::new(qp.pd(), reply.refs(data, Run::PAGE)?, header_len)?;
 //! qp.send().submit_one(Op::SendWithPages(buffer, None, pages))?;
 //! ```
 
@@ -73,6 +73,10 @@ impl MappedPages {
             pages.mapped += 1;
         }
         Ok(pages)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.refs.len()
     }
 
     pub(super) fn sges(&self) -> impl Iterator<Item = bindings::ib_sge> + '_ {

@@ -14,7 +14,7 @@
 //!
 //! ```ignore
 //! let free = MemoryRegion::new(&pd, 257)?;
-//! let (region, op) = free.register(Access::Write(reply.refs(data)?), xid)?;
+//! let (region, op) = free.register(Access::Write(reply.refs(data, run)?), xid)?;
 //! chain.push(slot, op);
 //! tell_the_peer(region.key(), region.address());
 //!
@@ -68,7 +68,7 @@ use kernel::{
     }, //
 };
 
-/// The peer can reach nothing through the region.
+/// The peer can reach nothing through the region. Its last pages may still be mapped.
 pub(crate) enum Free {}
 
 /// The peer may be able to reach the region's pages.
@@ -182,22 +182,24 @@ unsafe impl Send for Mr {}
 unsafe impl Sync for Mr {}
 
 impl Mr {
-    /// Gives up the pages, if there are any.
+    /// Gives up the pages, and says whether there were any.
     ///
     /// # Safety
     ///
     /// The caller is the `MemoryRegion` or the last owner, and the peer cannot reach the pages.
-    unsafe fn unmap(&self) {
+    unsafe fn unmap(&self) -> bool {
         // SAFETY: By the type invariant, the `MemoryRegion` or the last owner is the only user of
         // both.
         let (mapped, spare) = unsafe { (&mut *self.mapped.get(), &mut *self.spare.get()) };
-        if let Some((pages, direction)) = mapped.take() {
-            let device = self.pd.raw_device;
-            let count = pages.bvecs().len() as c_int;
-            // SAFETY: This many entries were given to `dma_map_sg`, whatever it merged them to.
-            unsafe { bindings::rpcrdma_dma_unmap_sg(device, self.table.0.sgl, count, direction) };
-            pages.release(spare);
-        }
+        let Some((pages, direction)) = mapped.take() else {
+            return false;
+        };
+        let device = self.pd.raw_device;
+        let count = pages.bvecs().len() as c_int;
+        // SAFETY: This many entries were given to `dma_map_sg`, whatever it merged them to.
+        unsafe { bindings::rpcrdma_dma_unmap_sg(device, self.table.0.sgl, count, direction) };
+        pages.release(spare);
+        true
     }
 }
 
@@ -264,6 +266,13 @@ impl MemoryRegion<Free> {
         Ok(Self(Arc::new(mr, GFP_TRY)?, PhantomData))
     }
 
+    /// Gives up the pages of the last registration, and says whether it still had them. Only then
+    /// are the peer's writes to them sure to be seen.
+    pub(crate) fn unmap(&mut self) -> bool {
+        // SAFETY: This is the `MemoryRegion`, and it is free.
+        unsafe { self.0.unmap() }
+    }
+
     /// An array for the pages of the next registration, which comes back when that ends.
     pub(crate) fn spare_bvecs(&mut self) -> &mut SpareBvecs {
         // SAFETY: By `Mr`'s invariant only this `MemoryRegion` uses the field, and it stays
@@ -277,10 +286,11 @@ impl MemoryRegion<Free> {
     /// `cookie` becomes the upper half of the address, so that a key that has come round again
     /// still does not fit a stale access. `EFAULT` means that no region can cover these pages.
     pub(crate) fn register(
-        self,
+        mut self,
         access: Access,
         cookie: u32,
     ) -> Result<(MemoryRegion<Registered>, Op)> {
+        self.unmap();
         let (mr, (pages, direction, flags)) = (&self.0, access.into_parts());
         let (count, len) = (pages.bvecs().len(), pages.len());
         if count == 0 || count > mr.table.0.orig_nents as usize {
@@ -379,9 +389,6 @@ impl MemoryRegion<Registered> {
     /// This registration is not in effect, and cannot come into effect.
     pub(super) unsafe fn release(self) -> MemoryRegion<Free> {
         self.0.posted_as.store(0, Release);
-        // SAFETY: This is the `MemoryRegion`, and by the safety requirements the peer cannot reach
-        // its pages.
-        unsafe { self.0.unmap() };
         MemoryRegion(self.0, PhantomData)
     }
 }

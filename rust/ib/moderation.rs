@@ -2,14 +2,16 @@
 
 //! Wraps `rdma_dim`, which adapts a completion queue's interrupt rate to its load.
 //!
-//! The core does this only for the queues that it polls itself.
+//! The core does this only for the queues that it polls itself. `rdma_dim` tries a delay whenever
+//! the rate changes, even if no second completion can come to share the interrupt. So it hears only
+//! of a queue that is busy, and a quiet one has no delay.
 //!
 //! # Examples
 //!
 //! ```ignore
 //! // SAFETY: The queue outlives `moderation`.
 //! let mut moderation = unsafe { Moderation::new(cq) }?;
-//! moderation.sample(completions); // Each time the queue has been emptied and armed.
+//! moderation.sample(completions, in_flight); // Each time the queue has been emptied and armed.
 //! ```
 
 use crate::os::bindings;
@@ -33,11 +35,20 @@ const PROFILES: [(u16, u16); bindings::RDMA_DIM_PARAMS_NUM_PROFILES as usize] = 
     (32, 32),
 ];
 
+/// A queue is busy with so many completions and calls in flight together, and quiet again after so
+/// many interrupts with fewer.
+const BUSY: usize = 8;
+const QUIET_AFTER: usize = 4;
+
 /// # Invariants
 ///
 /// The `dim` and its work item are initialized, and its private pointer is to a completion queue
 /// that outlives this value.
-pub(super) struct Moderation(Pin<KBox<Opaque<bindings::dim>>>);
+pub(super) struct Moderation {
+    dim: Pin<KBox<Opaque<bindings::dim>>>,
+    /// The interrupts since the queue was last busy.
+    lull: usize,
+}
 
 impl Moderation {
     /// # Safety
@@ -55,13 +66,36 @@ impl Moderation {
             bindings::rpcrdma_init_work(&raw mut (*raw).work, Some(Self::apply));
         }
         // INVARIANT: It was initialized just now, and the caller vouches for the queue.
-        Ok(Self(dim))
+        Ok(Self { dim, lull: 0 })
     }
 
     /// Notes how many completions an interrupt brought. That may schedule a change.
-    pub(super) fn sample(&mut self, completions: usize) {
-        // SAFETY: By the type invariant the `dim` is initialized, and `&mut self` serializes calls.
-        unsafe { bindings::rdma_dim(self.0.get(), completions as u64) };
+    pub(super) fn sample(&mut self, completions: usize, in_flight: usize) {
+        if completions + in_flight >= BUSY {
+            self.lull = 0;
+            // SAFETY: By the type invariant the `dim` is initialized, and `&mut self` serializes
+            // calls.
+            unsafe { bindings::rdma_dim(self.dim.get(), completions as u64) };
+        } else if self.lull < QUIET_AFTER {
+            self.lull += 1;
+        } else {
+            self.end_delay();
+        }
+    }
+
+    /// Goes back to the first profile, unless another change is under way.
+    fn end_delay(&mut self) {
+        let (dim, applying) = (self.dim.get(), bindings::DIM_APPLY_NEW_PROFILE as u8);
+        // SAFETY: By the type invariant the `dim` is initialized. In any other state than this one,
+        // its work item has no further use for the fields.
+        unsafe {
+            if (*dim).profile_ix != 0 && (&raw const (*dim).state).read_volatile() != applying {
+                (*dim).profile_ix = 0;
+                (*dim).tune_state = bindings::DIM_GOING_RIGHT as u8;
+                (*dim).state = applying;
+                bindings::rpcrdma_schedule_work(&raw mut (*dim).work);
+            }
+        }
     }
 
     /// # Safety
@@ -83,7 +117,7 @@ impl Moderation {
 impl Drop for Moderation {
     fn drop(&mut self) {
         // SAFETY: By the type invariant, the work item is initialized.
-        unsafe { bindings::cancel_work_sync(&raw mut (*self.0.get()).work) };
+        unsafe { bindings::cancel_work_sync(&raw mut (*self.dim.get()).work) };
     }
 }
 
@@ -110,7 +144,7 @@ mod tests {
     }
 
     #[test]
-    fn rising_load_reaches_the_driver_as_the_next_profile() -> Result {
+    fn rising_load_brings_a_delay_and_a_lull_ends_it() -> Result {
         let device = KBox::pin_init(
             pin_init::init_zeroed::<Opaque<bindings::ib_device>>(),
             GFP_KERNEL,
@@ -124,7 +158,7 @@ mod tests {
         };
         // The first sample starts the clock. Then `rdma_dim` compares windows of 64.
         for sample in 0..=128 {
-            moderation.sample(if sample <= 64 { 1 } else { 10_000 });
+            moderation.sample(if sample <= 64 { 1 } else { 10_000 }, BUSY);
             fsleep(Delta::from_micros(100));
         }
         let deadline = os::now() + 60_000;
@@ -132,6 +166,11 @@ mod tests {
             os::sleep(1);
         }
         assert_eq!(APPLIED.load(Relaxed), 401);
+        while APPLIED.load(Relaxed) == 401 && os::now() < deadline {
+            moderation.sample(1, 1);
+            os::sleep(1);
+        }
+        assert_eq!(APPLIED.load(Relaxed), 101);
         Ok(())
     }
 }

@@ -13,7 +13,10 @@ use super::{
     CmId,
     Device, //
 };
-use crate::os::bindings;
+use crate::os::{
+    bindings,
+    use_count::UseCount, //
+};
 use core::ptr;
 use kernel::{
     error::from_err_ptr,
@@ -44,11 +47,13 @@ pub(crate) struct ProtectionDomain {
     pub(super) completed_registrations: Atomic<u64>,
     /// Whether a region was destroyed while registered. See [`super::Invalidated`].
     pub(super) has_orphaned_key: AtomicFlag,
+    /// Of its one queue pair. See [`super::Lease`].
+    pub(super) leases: UseCount,
 }
 
 // SAFETY: A protection domain can be freed on any thread.
 unsafe impl Send for ProtectionDomain {}
-// SAFETY: The verbs that take a protection domain do their own locking.
+// SAFETY: The verbs that take a protection domain do their own locking, and the rest is atomic.
 unsafe impl Sync for ProtectionDomain {}
 
 impl ProtectionDomain {
@@ -66,6 +71,7 @@ impl ProtectionDomain {
             registrations: Atomic::new(0),
             completed_registrations: Atomic::new(0),
             has_orphaned_key: AtomicFlag::new(false),
+            leases: UseCount::new(),
         };
         Ok(Arc::new(pd, GFP_KERNEL)?)
     }

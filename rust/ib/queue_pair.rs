@@ -116,7 +116,13 @@ impl QpCapacity {
         WrLimits {
             rw_pages: (requests * sges).min(in_region).clamp(1, 256),
             rw_uses_regions,
-            send_pages: self.sges.saturating_sub(2).min(PageList::INLINE),
+            // Copying a page costs less than an IOMMU's work for it, and a bounce is a copy too.
+            send_pages: match limits.is_dma_indirect {
+                true => 0,
+                false => self.sges.saturating_sub(2).min(PageList::INLINE),
+            },
+            run: limits.run,
+            maps_ahead: !rw_uses_regions && !limits.bounces,
         }
     }
 }
@@ -186,7 +192,6 @@ impl<T> QueuePair<T> {
         // INVARIANT: The queue pair is in `pd`, and only our `drop` destroys it.
         let target = Target {
             qp: raw,
-            buffers,
             has_rw_regions: limits.rw_uses_regions,
             pd: pd.clone(),
         };
@@ -194,7 +199,14 @@ impl<T> QueuePair<T> {
         Ok(Self {
             raw,
             cq,
-            send: OwnedSendQueue::new(target, capacity.send_depth, limits, for_probe, probing),
+            send: OwnedSendQueue::new(
+                target,
+                buffers,
+                capacity.send_depth,
+                limits,
+                for_probe,
+                probing,
+            ),
             receive: ReceiveQueue::new(receive, capacity.receive_depth),
             fatal_errors,
             pd,
@@ -219,10 +231,11 @@ impl<T> QueuePair<T> {
         unsafe { self.receive.post(self.raw, wanted) }
     }
 
-    /// Gives back the memory that a burst left in the pools, but for so many [`WrSlot`]s.
-    pub(crate) fn trim(&mut self, slots: usize) {
+    /// Gives back the memory that a burst left in the pools, but for so many [`WrSlot`]s, and the
+    /// buffers of so many Receives.
+    pub(crate) fn trim(&mut self, slots: usize, receives: usize) {
         self.send().trim(slots);
-        self.receive.trim();
+        self.receive.trim(receives);
     }
 
     /// Fetches some completions for [`QueuePair::next_completion`], and says if there may be more.
@@ -231,8 +244,10 @@ impl<T> QueuePair<T> {
     }
 
     /// Asks for an interrupt, and says whether a completion came too early to cause one.
-    pub(crate) fn arm(&mut self) -> bool {
-        self.cq.arm()
+    ///
+    /// The interrupt may be delayed only if many calls are `in_flight`.
+    pub(crate) fn arm(&mut self, in_flight: usize) -> bool {
+        self.cq.arm(in_flight)
     }
 
     /// Takes in the next of the completions that have been fetched.
@@ -312,6 +327,7 @@ impl<T> Drop for QueuePair<T> {
         if self.stop() && !self.pd.device.quirks.must_abort {
             self.drain_rw();
         }
+        self.pd.leases.wait();
         let qp = self.raw;
         let id = self.pd.id.raw;
         let queue = self.send();

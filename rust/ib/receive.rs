@@ -107,9 +107,9 @@ impl ReceiveQueue {
         Ok(())
     }
 
-    /// Frees the buffers that are neither posted nor in use, but for one batch.
-    pub(super) fn trim(&mut self) {
-        self.buffers.trim(RECEIVE_BATCH);
+    /// Frees the buffers that are neither posted nor in use, but for `keep` of them.
+    pub(super) fn trim(&mut self, keep: usize) {
+        self.buffers.trim(keep);
     }
 
     /// Takes in a successful completion of `len` bytes.

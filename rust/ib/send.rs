@@ -13,35 +13,36 @@
 //! chain.push(queue.slot()?, Op::Send(reply, None));
 //! chain.tag(xid);
 //! queue.submit(chain);
-//! let posted = queue.post()?;
+//! let posted = queue.post(false)?;
 //!
 //! // After `Completion::Sent`:
 //! while let Some(SendDone { tag, .. }) = queue.next_done() {}
 //! ```
 
 use super::{
+    buffer::BufferPool,
+    chain::Work,
     error::Opcode,
     ledger::{
         Entry,
         Ledger, //
     },
-    work_request::{
-        Target,
-        WorkRequests, //
-    },
+    work_request::Target,
     Buffer,
     Free,
+    Lease,
+    MappedWrites,
     MemoryRegion,
-    Op, //
+    Op,
+    WrChain,
+    WrSlot, //
 };
 use crate::{
     os::{
         self,
         bindings,
-        fifo::{
-            Fifo,
-            Node, //
-        }, //
+        fifo::Fifo,
+        page_refs::Run, //
     },
     proto::{
         probing::Probing,
@@ -50,63 +51,10 @@ use crate::{
 };
 use core::{
     iter,
+    mem,
     ptr, //
 };
 use kernel::prelude::*;
-
-struct Work<T> {
-    requests: WorkRequests,
-    op: Option<Op>,
-    tag: Option<T>,
-}
-
-impl<T> Default for Work<T> {
-    fn default() -> Self {
-        Self {
-            requests: WorkRequests::new(),
-            op: None,
-            tag: None,
-        }
-    }
-}
-
-/// Room in a [`SendQueue`] for one operation, taken ahead so that using it cannot fail.
-pub(crate) struct WrSlot<T>(Node<Entry<Work<T>>>);
-
-impl<T> WrSlot<T> {
-    pub(super) fn new() -> Result<Self> {
-        Node::new(Entry::default()).map(Self)
-    }
-}
-
-/// Operations to be submitted together.
-#[must_use = "a chain does nothing until it is submitted"]
-pub(crate) struct WrChain<T>(Fifo<Entry<Work<T>>>);
-
-impl<T> Default for WrChain<T> {
-    fn default() -> Self {
-        Self(Fifo::default())
-    }
-}
-
-impl<T> WrChain<T> {
-    pub(crate) fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub(crate) fn push(&mut self, WrSlot(mut entry): WrSlot<T>, op: Op) {
-        entry.work.op = Some(op);
-        self.0.push_back(entry);
-    }
-
-    /// Has `tag` come back with the last operation so far. An empty chain returns it at once.
-    pub(crate) fn tag(&mut self, tag: T) -> Option<T> {
-        match self.0.back_mut() {
-            Some(last) => last.work.tag.replace(tag),
-            None => Some(tag),
-        }
-    }
-}
 
 /// What comes back from a tagged operation that has succeeded.
 pub(crate) struct SendDone<T> {
@@ -144,6 +92,10 @@ pub(crate) struct WrLimits {
     pub(crate) rw_uses_regions: bool,
     /// For [`super::MappedPages`]. It can be none.
     pub(crate) send_pages: usize,
+    pub(crate) run: Run,
+    /// Whether [`MappedWrites`] may be used. They must hold nothing that other work can be short
+    /// of, as it can of regions and bounce buffers.
+    pub(crate) maps_ahead: bool,
 }
 
 /// The send side of a queue pair.
@@ -151,14 +103,17 @@ pub(crate) struct WrLimits {
 /// # Invariants
 ///
 /// An entry that the device may know of stays in `ledger` until it has succeeded, or until the
-/// queue pair is destroyed. Entries outside `waiting` and `ledger` are not prepared.
+/// queue pair is destroyed. Entries outside `waiting`, `ledger` and `written` are not prepared.
 pub(crate) struct SendQueue<T, Tail: ?Sized = [()]> {
     /// First, so that the mappings go before the buffers in the entries.
+    buffers: BufferPool,
     target: Target,
     waiting: Fifo<Entry<Work<T>>>,
     /// How many of those end a chain.
     waiting_chains: usize,
     ledger: Ledger<Work<T>>,
+    /// Those of [`SendQueue::submit_after`]'s Writes that have succeeded. They are still mapped.
+    written: Fifo<Entry<Work<T>>>,
     /// The last of these is kept for a probe.
     spare: Fifo<Entry<Work<T>>>,
     limits: WrLimits,
@@ -181,6 +136,7 @@ pub(super) type OwnedSendQueue<T> = SendQueue<T, [(); 0]>;
 impl<T> OwnedSendQueue<T> {
     pub(super) fn new(
         target: Target,
+        buffers: BufferPool,
         depth: usize,
         limits: WrLimits,
         for_probe: WrSlot<T>,
@@ -190,10 +146,12 @@ impl<T> OwnedSendQueue<T> {
         spare.push_back(for_probe.0);
         // INVARIANT: The only entry is a spare one, which is not prepared.
         Self {
+            buffers,
             target,
             waiting: Fifo::default(),
             waiting_chains: 0,
             ledger: Ledger::new(depth),
+            written: Fifo::default(),
             spare,
             limits,
             probing,
@@ -247,7 +205,7 @@ impl<T> SendQueue<T> {
     }
 
     pub(crate) fn buffer(&mut self) -> Result<Buffer> {
-        self.target.buffers.take().inspect_err(|_| self.reclaim())
+        self.buffers.take().inspect_err(|_| self.reclaim())
     }
 
     pub(crate) fn slot(&mut self) -> Result<WrSlot<T>> {
@@ -275,7 +233,7 @@ impl<T> SendQueue<T> {
 
     /// Frees the buffers and slots that are not in use, but for one buffer and so many slots.
     pub(super) fn trim(&mut self, slots: usize) {
-        self.target.buffers.trim(1);
+        self.buffers.trim(1);
         self.spare.shrink_to(slots + 1);
     }
 
@@ -315,7 +273,11 @@ impl<T> SendQueue<T> {
     }
 
     /// Queues a chain for the next [`SendQueue::post`].
-    pub(crate) fn submit(&mut self, WrChain(mut chain): WrChain<T>) {
+    pub(crate) fn submit(&mut self, WrChain(chain): WrChain<T>) {
+        self.enqueue(chain);
+    }
+
+    fn enqueue(&mut self, mut chain: Fifo<Entry<Work<T>>>) {
         for entry in chain.iter_mut() {
             let Work { op, tag, .. } = &entry.work;
             match op {
@@ -330,9 +292,23 @@ impl<T> SendQueue<T> {
         if let Some(last) = chain.back_mut() {
             last.ends_chain = true;
             self.waiting_chains += 1;
-            last.is_awaited |= self.probing == Probing::Off;
+            last.is_awaited |= self.probing == Probing::Off
+                || self.target.pd.device.quirks.splits_unsignalled
+                    && last.work.op.as_ref().is_some_and(Op::is_long_send);
         }
         self.waiting.append(chain);
+    }
+
+    /// Queues `writes` and `rest` as one chain. Another queue's Writes are refused.
+    pub(crate) fn submit_after(&mut self, mut writes: MappedWrites<T>, rest: WrChain<T>) -> Result {
+        if writes.lease.target.qp != self.target.qp {
+            return Err(EINVAL);
+        }
+        // INVARIANT: They are prepared for our target, and go straight to `waiting`.
+        let mut chain = mem::take(&mut writes.entries);
+        chain.append(rest.0);
+        self.enqueue(chain);
+        Ok(())
     }
 
     /// Queues a chain of one operation.
@@ -343,19 +319,31 @@ impl<T> SendQueue<T> {
         Ok(())
     }
 
+    /// Whether [`SendQueue::post`] has held some work back.
+    pub(crate) fn is_holding(&self) -> bool {
+        self.ledger.has_batch()
+    }
+
     /// Posts as much of what was submitted as fits. After an error the queue is of no more use.
+    ///
+    /// If it `may_hold`, and there is no Read, Write or backlog, the work is only made ready. It
+    /// then shares the doorbell of a later post, which the caller must see to.
     #[inline]
-    pub(crate) fn post(&mut self) -> Result<Posted> {
-        match self.waiting.is_empty() {
+    pub(crate) fn post(&mut self, may_hold: bool) -> Result<Posted> {
+        match self.waiting.is_empty() && (may_hold || !self.is_holding()) {
             true => Ok(Posted::All),
-            false => self.post_waiting(),
+            false => self.post_waiting(may_hold),
         }
     }
 
     #[inline(never)]
-    fn post_waiting(&mut self) -> Result<Posted> {
+    fn post_waiting(&mut self, may_hold: bool) -> Result<Posted> {
+        let transfers = self.transfers;
         let prepared = Posted::from_result(self.fill_batch());
-        let outcome = self.post_batch().and(prepared);
+        let outcome = match may_hold && self.waiting.is_empty() && self.transfers == transfers {
+            true => prepared,
+            false => self.post_batch().and(prepared),
+        };
         self.is_out_of_memory = outcome == Ok(Posted::OutOfMemory);
         outcome
     }
@@ -364,8 +352,9 @@ impl<T> SendQueue<T> {
     fn fill_batch(&mut self) -> Result {
         while let Some(entry) = self.waiting.front_mut() {
             let op = entry.work.op.as_ref().ok_or(EINVAL)?;
+            let requests = &mut entry.work.requests;
             // SAFETY: The entry is on the heap, and stays with this queue until it is finished.
-            entry.cost = match unsafe { entry.work.requests.prepare(op, &self.target) } {
+            entry.cost = match unsafe { requests.prepare(op, &self.target, &self.buffers) } {
                 // Posted work holds the regions that this waits for.
                 Err(EAGAIN) if self.target.has_rw_regions && self.ledger.is_in_use() => break,
                 other => other?,
@@ -445,7 +434,17 @@ impl<T> SendQueue<T> {
     pub(crate) fn next_done(&mut self) -> Option<SendDone<T>> {
         loop {
             let mut entry = self.ledger.pop_completed()?;
-            let Work { requests, op, tag } = &mut entry.work;
+            let Work {
+                requests,
+                op,
+                tag,
+                is_leased,
+            } = &mut entry.work;
+            if let (Some(Op::Write(pages, _)), true) = (&op, is_leased) {
+                self.write_bytes -= pages.len();
+                self.written.push_back(entry);
+                continue;
+            }
             // SAFETY: The work has completed, and was prepared with this operation and target.
             unsafe { requests.finish(op.as_ref()?, &self.target) };
             let mut region = None;
@@ -480,6 +479,23 @@ impl<T> SendQueue<T> {
         }
     }
 
+    pub(crate) fn lease(&self) -> Lease {
+        // SAFETY: The queue pair lends out its send queue only until it is dropped, and then calls
+        // nothing that makes a lease.
+        unsafe { Lease::new(&self.target) }
+    }
+
+    /// Those of [`SendQueue::submit_after`]'s Writes that [`SendQueue::next_done`] has come past, for
+    /// the caller to drop.
+    #[inline]
+    pub(crate) fn take_written(&mut self) -> Option<MappedWrites<T>> {
+        // INVARIANT: They were prepared with our target, and have had their completion.
+        (!self.written.is_empty()).then(|| MappedWrites {
+            entries: mem::take(&mut self.written),
+            lease: self.lease(),
+        })
+    }
+
     /// Whether completions say what the device has done. They do not after a failed post.
     pub(super) fn is_trackable(&self) -> bool {
         !self.is_broken
@@ -501,7 +517,8 @@ impl<T> SendQueue<T> {
     pub(super) unsafe fn destroy_rw_contexts(&mut self, qp: *mut bindings::ib_qp) {
         // INVARIANT: Only `finish` uses the target from now on, and it takes a stand-in.
         self.target.qp = qp;
-        for entry in Iterator::chain(self.waiting.iter_mut(), self.ledger.all()) {
+        let ours = Iterator::chain(self.waiting.iter_mut(), self.written.iter_mut());
+        for entry in Iterator::chain(ours, self.ledger.all()) {
             if let Some(op) = &entry.work.op {
                 // SAFETY: By the safety requirements, no Read or Write is in the device's hands.
                 // Finishing any other work frees nothing.

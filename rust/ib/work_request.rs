@@ -7,7 +7,7 @@
 //!
 //! ```ignore
 //! let remote = RemoteAddress { key: segment.handle, address: segment.offset };
-//! chain.push(slot, Op::Read(sink.refs(0..len)?, remote));
+//! chain.push(slot, Op::Read(sink.refs(0..len, run)?, remote));
 //! ```
 
 use super::{
@@ -38,6 +38,7 @@ use core::{
 };
 use kernel::{
     error::to_result,
+    page::PAGE_SIZE,
     prelude::*,
     sync::{
         atomic::Relaxed,
@@ -82,6 +83,17 @@ impl Op {
         )
     }
 
+    /// Whether it is a Send of a page or more.
+    pub(super) fn is_long_send(&self) -> bool {
+        match self {
+            Self::Send(buffer, _) => buffer.as_ref().len() >= PAGE_SIZE,
+            Self::SendWithPages(buffer, _, pages) => {
+                buffer.as_ref().len() + pages.len() >= PAGE_SIZE
+            }
+            _ => false,
+        }
+    }
+
     pub(super) fn opcode(&self) -> Opcode {
         match self {
             Self::Send(..) | Self::SendWithPages(..) => Opcode::Send,
@@ -116,9 +128,9 @@ impl Op {
 ///
 /// `qp` is in `pd`, and is valid whenever the target is used. For [`WorkRequests::finish`] it may
 /// be a stand-in for a queue pair that has been destroyed.
+#[derive(Clone)]
 pub(super) struct Target {
     pub(super) qp: *mut bindings::ib_qp,
-    pub(super) buffers: BufferPool,
     pub(super) has_rw_regions: bool,
     pub(super) pd: Arc<ProtectionDomain>,
 }
@@ -179,15 +191,14 @@ impl SendRequest {
         }
     }
 
-    /// Gathers `buffer`, with `pages` in the middle of it if there are any.
+    /// Gathers a buffer, with `pages` in the middle of it if there are any.
     fn fill(
         &mut self,
         target: &Target,
-        buffer: &Buffer,
+        mut rest: bindings::ib_sge,
         pages: Option<&MappedPages>,
         invalidate: Option<u32>,
     ) -> Result {
-        let mut rest = target.buffers.send_sge(buffer)?;
         if let Some(pages) = pages {
             let length = pages.at;
             if length > rest.length || !Arc::ptr_eq(&pages.pd, &target.pd) {
@@ -233,6 +244,11 @@ union Raw {
     probe: ProbeRequest,
     context: RwContext,
 }
+
+const _: () = assert!(
+    size_of::<SendRequest>() >= size_of::<bindings::ib_reg_wr>()
+        && size_of::<SendRequest>() >= size_of::<ProbeRequest>()
+);
 
 /// An operation's C side. It must not move between [`Self::prepare`] and [`Self::finish`].
 ///
@@ -280,20 +296,25 @@ impl WorkRequests {
     /// # Safety
     ///
     /// Until [`Self::finish`], `self` stays in place and is used with this `op` and `target` alone.
-    pub(super) unsafe fn prepare(&mut self, op: &Op, target: &Target) -> Result<usize> {
+    pub(super) unsafe fn prepare(
+        &mut self,
+        op: &Op,
+        target: &Target,
+        buffers: &BufferPool,
+    ) -> Result<usize> {
         if self.cost > 0 {
             return Ok(self.cost);
         }
-        // SAFETY: Nothing is prepared, so no request is in use. All zeroes is valid for each
-        // member.
+        // SAFETY: Nothing is prepared, so no request is in use. All zeroes is valid for this one,
+        // and for the smaller ones that it covers.
         let send = unsafe {
-            self.raw.get().write_bytes(0, 1);
+            (&raw mut (*self.raw.get()).send).write_bytes(0, 1);
             &mut (*self.raw.get()).send
         };
         match op {
-            Op::Send(buffer, key) => send.fill(target, buffer, None, *key)?,
+            Op::Send(buffer, key) => send.fill(target, buffers.send_sge(buffer)?, None, *key)?,
             Op::SendWithPages(buffer, key, pages) => {
-                send.fill(target, buffer, Some(pages), *key)?
+                send.fill(target, buffers.send_sge(buffer)?, Some(pages), *key)?
             }
             Op::Invalidate(region) if region.is_posted_in(&target.pd) => {
                 send.wr.opcode = bindings::IB_WR_LOCAL_INV;
@@ -301,7 +322,7 @@ impl WorkRequests {
             }
             // `commit` fills this one in.
             Op::Register(registration) if registration.is_in(&target.pd) => {}
-            // SAFETY: `raw` has just been zeroed as a whole, and `send` is not used again.
+            // SAFETY: The member has just been zeroed, and `send` is not used again.
             Op::Probe => unsafe { &mut (*self.raw.get()).probe }.fill(),
             Op::Invalidate(_) | Op::Register(_) => return Err(EINVAL),
             // SAFETY: Nothing is prepared, and the other requirements are this function's own.
@@ -312,15 +333,21 @@ impl WorkRequests {
         Ok(1)
     }
 
+    /// [`Self::prepare`], for a Read or Write.
+    ///
     /// # Safety
     ///
     /// Nothing is prepared. Until [`Self::finish`], `self` stays in place and is used with this
     /// `op` and `target` alone.
-    unsafe fn map(&mut self, op: &Op, target: &Target) -> Result<usize> {
+    pub(super) unsafe fn map(&mut self, op: &Op, target: &Target) -> Result<usize> {
         let (transfer, RemoteAddress { key, address }) = op.rw(target).ok_or(EINVAL)?;
         // SAFETY: By `Target`'s invariant the queue pair is valid. The operation keeps the pages,
-        // whose type allows this direction, and the context is ours, zeroed and not in use.
-        let count = unsafe { (*self.raw.get()).context.init(&transfer, address, key) };
+        // whose type allows this direction. The context is ours and not in use, and all zeroes is
+        // valid for it.
+        let count = unsafe {
+            self.raw.get().write_bytes(0, 1);
+            (*self.raw.get()).context.init(&transfer, address, key)
+        };
         let wants_regions = &target.pd.device.rw_wants_regions;
         if count == EAGAIN.to_errno() && !target.has_rw_regions {
             // The next queue pair gets some.
@@ -341,7 +368,7 @@ impl WorkRequests {
     pub(super) unsafe fn commit(&mut self, op: &Op) {
         if let Op::Register(registration) = op {
             // SAFETY: By the type invariant `raw` is one request, which the device does not know
-            // yet. It was zeroed as a whole, so it is a valid `ib_reg_wr`.
+            // yet. It was zeroed, so it is a valid `ib_reg_wr`.
             registration.post_as(unsafe { &mut (*self.raw.get()).register });
         }
     }

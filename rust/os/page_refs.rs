@@ -9,7 +9,7 @@
 //! # Examples
 //!
 //! ```ignore
-//! let refs: PageRefs<FromDevice> = pages.refs(0..len)?;
+//! let refs: PageRefs<FromDevice> = pages.refs(0..len, Run::PAGE)?;
 //! drop(pages); // The memory stays.
 //! chain.push(slot, Op::Read(refs, remote));
 //! ```
@@ -34,6 +34,17 @@ pub(crate) enum ToDevice {}
 
 /// The device may write the bytes.
 pub(crate) enum FromDevice {}
+
+/// The most pages that one entry may span, where they follow each other in a large folio. A device
+/// maps and fetches such a run as cheaply as one page.
+#[derive(Clone, Copy)]
+pub(crate) struct Run(pub(crate) usize);
+
+impl Run {
+    pub(crate) const PAGE: Self = Self(1);
+    /// It is the most that can go through one bounce buffer.
+    pub(crate) const LONGEST: Self = Self((256 << 10) / PAGE_SIZE);
+}
 
 /// The array of a [`PageList`]. That of a short one takes no allocation.
 enum Bvecs {
@@ -84,8 +95,8 @@ impl Bvecs {
 /// # Invariants
 ///
 /// The list holds a reference on each entry's page, unless that page is not reference counted (it
-/// is slab memory), in which case `guard` keeps it allocated. No entry spans two pages, and `len`
-/// is the sum of their lengths.
+/// is slab memory), in which case `guard` keeps it allocated. An entry spans several pages only
+/// within one folio, which its reference keeps as a whole. `len` is the sum of their lengths.
 pub(crate) struct PageList {
     bvecs: Bvecs,
     len: usize,
@@ -157,6 +168,7 @@ impl<D> PageRefs<D> {
     pub(crate) unsafe fn new(
         start: usize,
         len: usize,
+        Run(longest): Run,
         guard: Option<UseGuard>,
         spare: &mut SpareBvecs,
         mut page: impl FnMut(usize) -> *mut bindings::page,
@@ -170,21 +182,34 @@ impl<D> PageRefs<D> {
         let mut index = start / PAGE_SIZE;
         let mut offset = start % PAGE_SIZE;
         let mut rest = len;
+        let end = index + count;
         while rest > 0 {
-            let page = page(index);
-            let size = (PAGE_SIZE - offset).min(rest);
+            let first = page(index);
             // SAFETY: The range touches this page, so by the safety requirements it is live.
-            if !unsafe { bindings::rpcrdma_get_counted_page(page) } && list.guard.is_none() {
+            let is_counted = unsafe { bindings::rpcrdma_get_counted_page(first) };
+            if !is_counted && list.guard.is_none() {
                 return Err(EFAULT);
             }
-            // INVARIANT: The page has a reference or the guard. The array has room for every page,
-            // so this does not fail and leak the reference, and the sizes add up to `len`.
+            let mut follows =
+                |n: usize| index + n < end && page(index + n) == first.wrapping_add(n);
+            let mut pages = 1;
+            if is_counted && longest > 1 && follows(1) {
+                // SAFETY: We hold a reference on the page, so its folio cannot be split or freed.
+                let most = unsafe { bindings::rpcrdma_pages_to_folio_end(first) }.min(longest);
+                while pages < most && follows(pages) {
+                    pages += 1;
+                }
+            }
+            let size = (pages * PAGE_SIZE - offset).min(rest);
+            // INVARIANT: The page has a reference or the guard, and any that follow are of its
+            // folio. The array has room for every page, so this does not fail and leak the
+            // reference, and the sizes add up to `len`.
             list.bvecs.push_within_capacity(bindings::bio_vec {
-                bv_page: page,
+                bv_page: first,
                 bv_len: size as u32,
                 bv_offset: offset as u32,
             })?;
-            (index, offset, rest) = (index + 1, 0, rest - size);
+            (index, offset, rest) = (index + pages, 0, rest - size);
         }
         Ok(Self(list, PhantomData))
     }

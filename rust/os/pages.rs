@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A buffer made of single pages from `alloc_page`.
+//! A buffer made of pages from `alloc_pages`, which are contiguous as far as that comes free.
 //!
 //! # Examples
 //!
@@ -8,7 +8,7 @@
 //! let mut pages = Pages::default();
 //! pages.grow(1 << 20, NumaNode::ANY)?;
 //! pages.write(4094, b"across")?;
-//! let refs: PageRefs<ToDevice> = pages.refs(0..1 << 20)?;
+//! let refs: PageRefs<ToDevice> = pages.refs(0..1 << 20, Run::LONGEST)?;
 //! ```
 
 use super::{
@@ -17,6 +17,7 @@ use super::{
     memory::NumaNode,
     page_refs::{
         PageRefs,
+        Run,
         SpareBvecs, //
     }, //
 };
@@ -57,17 +58,33 @@ impl Pages {
     /// Adds cleared pages until there is room for `len` bytes. After a failure, those it got
     /// remain.
     pub(crate) fn grow(&mut self, len: usize, node: NumaNode) -> Result {
-        let missing = len.div_ceil(PAGE_SIZE).saturating_sub(self.0.len());
-        self.0.reserve(missing, GFP_TRY)?;
-        for _ in 0..missing {
-            let flags = bindings::RPCRDMA_GFP_TRY | bindings::RPCRDMA_GFP_ZERO;
+        let wanted = len.div_ceil(PAGE_SIZE);
+        self.0
+            .reserve(wanted.saturating_sub(self.0.len()), GFP_TRY)?;
+        let mut order = Run::LONGEST.0.ilog2();
+        while let Some(missing @ 1..) = wanted.checked_sub(self.0.len()) {
+            order = order.min(missing.ilog2());
+            // Contiguous pages are not worth any reclaim or compaction.
+            let effort = match order {
+                0 => bindings::RPCRDMA_GFP_TRY,
+                _ => bindings::RPCRDMA_GFP_IF_FREE,
+            };
+            let flags = effort | bindings::RPCRDMA_GFP_ZERO;
             // SAFETY: By its type invariant, the node is one that the allocator takes.
-            let page = unsafe { bindings::rpcrdma_alloc_page_node(flags, node.as_raw()) };
-            if page.is_null() {
-                return Err(ENOMEM);
+            let first = unsafe { bindings::rpcrdma_alloc_pages_node(flags, node.as_raw(), order) };
+            if first.is_null() {
+                order = order.checked_sub(1).ok_or(ENOMEM)?;
+                continue;
             }
-            // INVARIANT: The page is new and cleared, and the flags do not allow high memory.
-            self.0.push_within_capacity(page)?;
+            for page in (0..1 << order).map(|index| first.wrapping_add(index)) {
+                if page != first {
+                    // SAFETY: The page is part of the compound one that we hold.
+                    unsafe { bindings::rpcrdma_get_page(page) };
+                }
+                // INVARIANT: The page is new and cleared, and the flags do not allow high memory.
+                // There is room for all that are missing.
+                self.0.push_within_capacity(page)?;
+            }
         }
         Ok(())
     }
@@ -75,6 +92,12 @@ impl Pages {
     /// The pages, for an `xdr_buf` to point to. Its user may change their bytes but not the array.
     pub(crate) fn as_slice(&self) -> &[*mut bindings::page] {
         &self.0
+    }
+
+    /// Whether each page has no reference but ours. That is never so if some are contiguous.
+    pub(crate) fn is_exclusive(&self) -> bool {
+        // SAFETY: By the type invariant, each page is live.
+        (self.0.iter()).all(|page| unsafe { bindings::rpcrdma_page_count(*page) } == 1)
     }
 
     /// Calls `visit` with the address, and the range within `len`, of each piece of a page.
@@ -132,21 +155,23 @@ impl Pages {
         })
     }
 
-    pub(crate) fn refs<D>(&self, range: Range<usize>) -> Result<PageRefs<D>> {
-        self.refs_in(range, &mut SpareBvecs::default())
+    pub(crate) fn refs<D>(&self, range: Range<usize>, run: Run) -> Result<PageRefs<D>> {
+        self.refs_in(range, run, &mut SpareBvecs::default())
     }
 
     /// Like [`Pages::refs`], with an array that may spare an allocation.
     pub(crate) fn refs_in<D>(
         &self,
         range: Range<usize>,
+        run: Run,
         spare: &mut SpareBvecs,
     ) -> Result<PageRefs<D>> {
         if range.end > self.capacity() {
             return Err(EINVAL);
         }
+        let page = |index| self.0[index];
         // SAFETY: By the type invariant, every page in the range is live, counted and ours.
-        unsafe { PageRefs::new(range.start, range.len(), None, spare, |index| self.0[index]) }
+        unsafe { PageRefs::new(range.start, range.len(), run, None, spare, page) }
     }
 }
 
@@ -183,15 +208,28 @@ mod tests {
     fn references_outlive_their_source() -> Result {
         let mut pages = Pages::default();
         pages.grow(3 * PAGE_SIZE, NumaNode::ANY)?;
-        assert!(pages.refs::<ToDevice>(0..3 * PAGE_SIZE + 1).is_err());
-        let refs = pages.refs::<ToDevice>(PAGE_SIZE - 1..2 * PAGE_SIZE + 2)?;
+        assert!(pages
+            .refs::<ToDevice>(0..3 * PAGE_SIZE + 1, Run::PAGE)
+            .is_err());
+        let refs = pages.refs::<ToDevice>(PAGE_SIZE - 1..2 * PAGE_SIZE + 2, Run::PAGE)?;
         drop(pages);
         let bvecs = refs.bvecs().iter();
         let bvecs = bvecs.map(|e| (e.bv_offset as usize, e.bv_len as usize));
         assert!(bvecs.eq([(PAGE_SIZE - 1, 1), (0, PAGE_SIZE), (0, 2)]));
         // SAFETY: The reference keeps the page live, which is what this checks.
-        let count = unsafe { bindings::rpcrdma_page_count(refs.bvecs()[0].bv_page) };
+        let count = unsafe { bindings::rpcrdma_page_count(refs.bvecs()[2].bv_page) };
         assert_eq!(count, 1);
+        Ok(())
+    }
+
+    #[test]
+    fn a_run_ends_with_its_folio_or_its_limit() -> Result {
+        let mut pages = Pages::default();
+        pages.grow(4 * PAGE_SIZE, NumaNode::ANY)?;
+        pages.grow(8 * PAGE_SIZE, NumaNode::ANY)?;
+        let refs = pages.refs::<ToDevice>(1..7 * PAGE_SIZE + 1, Run(3))?;
+        let lengths = refs.bvecs().iter().map(|entry| entry.bv_len as usize);
+        assert!(lengths.eq([3 * PAGE_SIZE - 1, PAGE_SIZE, 3 * PAGE_SIZE, 1]));
         Ok(())
     }
 }

@@ -51,6 +51,7 @@ MODULE_PARM_DESC(configuring, "Hold up mounts and listeners until this is cleare
 CONSTANT(gfp_t, GFP_TRY, GFP_NOIO | __GFP_NORETRY | __GFP_NOWARN);
 CONSTANT(gfp_t, GFP_KERNEL, GFP_KERNEL);
 CONSTANT(gfp_t, GFP_ZERO, __GFP_ZERO);
+CONSTANT(gfp_t, GFP_IF_FREE, __GFP_COMP | __GFP_NOMEMALLOC | __GFP_NOWARN);
 CONSTANT(int, NO_NODE, NUMA_NO_NODE);
 CONSTANT(unsigned int, PF_NOIO, PF_MEMALLOC_NOIO);
 CONSTANT(unsigned int, PF_RESERVES, PF_MEMALLOC);
@@ -58,6 +59,7 @@ CONSTANT(unsigned long, HZ, HZ);
 CONSTANT(int, IPPROTO_TCP, IPPROTO_TCP);
 CONSTANT(unsigned int, IPPROTO_MAX, IPPROTO_MAX);
 CONSTANT(unsigned int, WQ_FLAGS, WQ_UNBOUND | WQ_MEM_RECLAIM);
+CONSTANT(unsigned int, WQ_HIGHPRI, WQ_HIGHPRI);
 
 /* bindgen's layouts are libclang's. These are the C compiler's. */
 SHIM(size_t, layout_sum, void)
@@ -91,6 +93,7 @@ SHIM(struct workqueue_struct *, alloc_workqueue, const char *name, unsigned int 
 	return alloc_workqueue("%s", flags, 0, name);
 }
 SHIM(void, init_work, struct work_struct *work, work_func_t func) { INIT_WORK(work, func); }
+SHIM(void, schedule_work, struct work_struct *work) { schedule_work(work); }
 SHIM(void, init_delayed_work, struct delayed_work *work, work_func_t func)
 {
 	INIT_DELAYED_WORK(work, func);
@@ -120,19 +123,34 @@ SHIM(void *, cache_alloc, struct kmem_cache *cache, gfp_t gfp, int node)
 	return kmem_cache_alloc_node(cache, gfp, node);
 }
 SHIM(struct page *, alloc_page, gfp_t gfp) { return alloc_page(gfp); }
-SHIM(struct page *, alloc_page_node, gfp_t gfp, int node) { return alloc_pages_node(node, gfp, 0); }
+SHIM(struct page *, alloc_pages_node, gfp_t gfp, int node, unsigned int order)
+{
+	return alloc_pages_node(node, gfp, order);
+}
+SHIM(void, get_page, struct page *page) { get_page(page); }
 SHIM(void, put_page, struct page *page) { put_page(page); }
+/* The test is that of sendpage_ok(). */
 SHIM(bool, get_counted_page, struct page *page)
 {
-	if (!sendpage_ok(page))
+	struct folio *folio = page_folio(page);
+
+	if (folio_test_slab(folio) || folio_ref_count(folio) < 1)
 		return false;
-	get_page(page);
+	folio_get(folio);
 	return true;
 }
 SHIM(void, put_counted_page, struct page *page)
 {
-	if (sendpage_ok(page))
-		put_page(page);
+	struct folio *folio = page_folio(page);
+
+	if (!folio_test_slab(folio) && folio_ref_count(folio) >= 1)
+		folio_put(folio);
+}
+SHIM(size_t, pages_to_folio_end, struct page *page)
+{
+	struct folio *folio = page_folio(page);
+
+	return folio_nr_pages(folio) - folio_page_idx(folio, page);
 }
 SHIM(int, page_count, struct page *page) { return page_count(page); }
 SHIM(bool, new_pages_are_clear, void) { return want_init_on_alloc(GFP_KERNEL); }
@@ -150,7 +168,7 @@ SHIM(struct scatterlist *, sg_set_next, struct scatterlist *sg, const struct bio
 }
 SHIM(int, counter_init, struct percpu_counter *c) { return percpu_counter_init(c, 0, GFP_KERNEL); }
 SHIM(void, counter_destroy, struct percpu_counter *c) { percpu_counter_destroy(c); }
-SHIM(void, counter_add, struct percpu_counter *c, s64 n) { percpu_counter_add(c, n); }
+SHIM(void, counter_add, struct percpu_counter *c, s64 n) { percpu_counter_add_local(c, n); }
 SHIM(void, counter_set, struct percpu_counter *c, s64 n) { percpu_counter_set(c, n); }
 SHIM(s64, counter_sum, struct percpu_counter *c) { return percpu_counter_sum_positive(c); }
 
@@ -222,6 +240,12 @@ SHIM(bool, dma_may_bounce, struct ib_device *device)
 {
 	return !ib_uses_virt_dma(device) && dma_max_mapping_size(device->dma_device) != SIZE_MAX;
 }
+/* Only those, and an IOMMU, prefer some size. */
+SHIM(bool, dma_is_indirect, struct ib_device *device)
+{
+	return !ib_uses_virt_dma(device) && dma_opt_mapping_size(device->dma_device) != SIZE_MAX;
+}
+SHIM(unsigned int, dma_max_seg_size, struct ib_device *device) { return ib_dma_max_seg_size(device); }
 SHIM(u64, dma_map, struct ib_device *device, void *start, size_t len, int direction)
 {
 	return ib_dma_map_single(device, start, len, direction);

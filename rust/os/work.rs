@@ -52,7 +52,18 @@ unsafe impl Sync for Queue {}
 
 impl Queue {
     pub(crate) fn new(name: &CStr) -> Result<Arc<Self>> {
-        let flags = bindings::RPCRDMA_WQ_FLAGS;
+        Self::with_flags(name, bindings::RPCRDMA_WQ_FLAGS)
+    }
+
+    /// Its threads come before ordinary programs, and are not those of ordinary queues.
+    pub(crate) fn urgent(name: &CStr) -> Result<Arc<Self>> {
+        Self::with_flags(
+            name,
+            bindings::RPCRDMA_WQ_FLAGS | bindings::RPCRDMA_WQ_HIGHPRI,
+        )
+    }
+
+    fn with_flags(name: &CStr, flags: c_uint) -> Result<Arc<Self>> {
         // SAFETY: The name is a C string, and is copied.
         let raw = unsafe { bindings::rpcrdma_alloc_workqueue(name.as_char_ptr(), flags) };
         Ok(Arc::new(

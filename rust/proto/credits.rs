@@ -9,13 +9,15 @@ pub(crate) fn window(requested: usize, granted: u32) -> usize {
     requested.min(granted as usize).max(1)
 }
 
-/// A responder's credits. The grant grows with use, so that a quiet connection stays small.
+/// A responder's credits. The grant follows their use, so that a quiet connection stays small.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Grant {
     target: usize,
+    /// The target before it was lowered, until the requester has been told.
+    promised: usize,
     limit: usize,
-    /// Receives beyond the grant: for callback replies, and for requesters that reuse the credit
-    /// of a call they gave up on.
+    /// Receives beyond the grant, as for requesters that reuse the credit of a call they gave up
+    /// on.
     slack: usize,
     unanswered: usize,
     /// Calls that got no reply. The requester cannot know, so it still counts their credits.
@@ -28,6 +30,7 @@ impl Grant {
     pub(crate) fn new(limit: usize, slack: usize) -> Self {
         Self {
             target: limit.min(Self::INITIAL),
+            promised: 0,
             limit,
             slack,
             unanswered: 0,
@@ -59,9 +62,23 @@ impl Grant {
         self.dropped = self.dropped.saturating_add(1);
     }
 
+    /// Takes back the growth that is not in use now.
+    pub(crate) fn shrink(&mut self) {
+        let in_use = self.unanswered.saturating_add(self.dropped);
+        let needed = in_use.saturating_mul(2).max(Self::INITIAL);
+        self.promised = self.promised.max(self.target);
+        self.target = self.target.min(needed);
+    }
+
+    /// Notes that a reply is about to carry the grant. The Receives that backed an earlier one are
+    /// still posted, and serve the calls that the requester sends before it knows.
+    pub(crate) fn announce(&mut self) {
+        self.promised = 0;
+    }
+
     /// How many Receives should be posted. A requester that overruns its credits runs out of them.
     pub(crate) fn receives(&self) -> usize {
-        let all = self.target.saturating_add(self.slack);
+        let all = self.target.max(self.promised).saturating_add(self.slack);
         all.saturating_sub(self.unanswered)
     }
 

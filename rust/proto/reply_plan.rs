@@ -124,6 +124,11 @@ impl<'a> ReplyPlan<'a> {
         })
     }
 
+    /// The call's chunks.
+    pub(crate) fn lists(&self) -> &Lists<'a> {
+        &self.lists
+    }
+
     /// Whether all of the reply follows the header.
     pub(crate) fn is_all_inline(&self) -> bool {
         self.inline && self.reduced == self.len

@@ -19,7 +19,7 @@ use crate::{
         }, //
     }, //
 };
-use core::ops::Range;
+use core::slice;
 use kernel::{
     page::PAGE_SIZE,
     prelude::*, //
@@ -152,14 +152,57 @@ impl PageArrays {
 /// # Safety
 ///
 /// `thread` is the current thread's, and has a call.
-pub(super) unsafe fn reply_pages(
-    thread: *mut bindings::svc_rqst,
-) -> Range<*mut *mut bindings::page> {
+unsafe fn reply_entries(thread: *mut bindings::svc_rqst) -> usize {
     // SAFETY: The thread is ours, and both fields have been set for this call. The array has a
     // null entry after its last page.
     unsafe {
         let end = (*thread).rq_page_end;
-        (*thread).rq_respages..end.add(usize::from(!(*end).is_null()))
+        end.offset_from((*thread).rq_respages) as usize + usize::from(!(*end).is_null())
+    }
+}
+
+/// Those that a reply of `reach` bytes may touch: the head's, theirs, and one that a READ
+/// overshoots by. With no reach, it is only the head's.
+///
+/// # Safety
+///
+/// `thread` is the current thread's, has a call, and does not otherwise use the array for `'a`.
+pub(super) unsafe fn reply_pages<'a>(
+    thread: *mut bindings::svc_rqst,
+    reach: usize,
+) -> &'a mut [*mut bindings::page] {
+    let count = match reach {
+        0 => 1,
+        _ => reach.div_ceil(PAGE_SIZE) + 2,
+    };
+    // SAFETY: By the safety requirements the entries are ours, and there are at least so many.
+    unsafe { slice::from_raw_parts_mut((*thread).rq_respages, count.min(reply_entries(thread))) }
+}
+
+/// How many entries nfsd has used for a reply with one result. It has written to no page that it
+/// has displaced with one of the page cache.
+///
+/// # Safety
+///
+/// `thread` is the current thread's, and is done with its reply.
+pub(super) unsafe fn used_reply_pages(thread: *mut bindings::svc_rqst) -> usize {
+    // SAFETY: The thread is ours, and so are these fields.
+    let (first, next, reply, entries) = unsafe {
+        (
+            (*thread).rq_respages,
+            (*thread).rq_next_page,
+            &(*thread).rq_res,
+            reply_entries(thread),
+        )
+    };
+    let index = |entry: *mut *mut bindings::page| {
+        entry.addr().wrapping_sub(first.addr()) / size_of_val(&first)
+    };
+    // The GETACL encoders use pages without saying so.
+    let filled = ((reply.page_base + reply.page_len) as usize).div_ceil(PAGE_SIZE);
+    match index(reply.pages.wrapping_add(filled)) {
+        end if reply.page_len > 0 && end <= entries => end.max(index(next)),
+        _ => index(next),
     }
 }
 

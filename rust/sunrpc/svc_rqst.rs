@@ -14,6 +14,7 @@
 //! }
 //! ```
 
+use super::loan::Loan;
 use crate::{
     os::{
         bindings,
@@ -40,6 +41,9 @@ pub(crate) struct SvcCall<M, S> {
     pub(crate) sink: Option<Node<Pages>>,
     /// How far into its pages the reply may have gaps, in bytes. So much is cleared beforehand.
     pub(crate) gap_reach: usize,
+    /// If it can have none, how long it may be, and what it is built in.
+    pub(crate) reach: usize,
+    pub(crate) loan: Option<Node<Loan>>,
     pub(crate) state: S,
 }
 

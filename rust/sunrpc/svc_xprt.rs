@@ -75,20 +75,32 @@ impl SvcXprt {
     ///
     /// The caller orders this against changes to what it has ready. It works in any context.
     pub(crate) fn set_ready(&self, ready: bool) {
+        if self.mark_ready(ready) {
+            self.enqueue();
+        }
+    }
+
+    /// The half of [`SvcXprt::set_ready`] that must be ordered. Says whether the other must follow.
+    #[must_use = "no thread comes without `enqueue`"]
+    pub(crate) fn mark_ready(&self, ready: bool) -> bool {
         let flags = self.flags();
         let bit = match flags.test(bindings::XPT_LISTENER) {
             true => bindings::XPT_CONN,
             false => bindings::XPT_DATA,
         };
-        match (flags.test(bit), ready) {
+        let was_ready = flags.test(bit);
+        match (was_ready, ready) {
             (true, false) => flags.clear(bit),
-            (false, true) => {
-                flags.set(bit);
-                smp_mb(Full);
-                self.queue_with(bindings::svc_xprt_enqueue);
-            }
+            (false, true) => flags.set(bit),
             _ => {}
         }
+        ready && !was_ready
+    }
+
+    /// Wakes a server thread, if the transport is ready and has none.
+    pub(crate) fn enqueue(&self) {
+        smp_mb(Full);
+        self.queue_with(bindings::svc_xprt_enqueue);
     }
 
     /// Whether the peer has made a call that its service accepted. sunrpc limits how many

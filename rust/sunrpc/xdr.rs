@@ -8,7 +8,7 @@
 //! let call = request.call();
 //! let data = call.layout().page_range();
 //! call.copy_to(iter::once(0..data.start), &mut writer)?; // The head is copied,
-//! let refs = call.refs(data)?;                           // and the pages are left in place.
+//! let refs = call.refs(data, run)?;                      // and the pages are left in place.
 //! ```
 
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
         page_refs::{
             FromDevice,
             PageRefs,
+            Run,
             SpareBvecs,
             ToDevice, //
         },
@@ -164,14 +165,15 @@ impl<'a, D> XdrBuf<'a, D> {
     }
 
     /// Takes references for a range that [`XdrLayout::split`] gave.
-    pub(crate) fn refs(&self, range: Range<usize>) -> Result<PageRefs<D>> {
-        self.refs_in(range, &mut SpareBvecs::default())
+    pub(crate) fn refs(&self, range: Range<usize>, run: Run) -> Result<PageRefs<D>> {
+        self.refs_in(range, run, &mut SpareBvecs::default())
     }
 
     /// Like [`XdrBuf::refs`], with an array that may spare an allocation.
     pub(crate) fn refs_in(
         &self,
         range: Range<usize>,
+        run: Run,
         spare: &mut SpareBvecs,
     ) -> Result<PageRefs<D>> {
         let located = self.layout.locate(range.start);
@@ -201,7 +203,7 @@ impl<'a, D> XdrBuf<'a, D> {
         };
         // SAFETY: By the type invariant the pages are live, the guard covers any that are slab
         // memory, and the buffer may be written to if `D` says so.
-        unsafe { PageRefs::new(part.base, range.len(), guard, spare, page) }
+        unsafe { PageRefs::new(part.base, range.len(), run, guard, spare, page) }
     }
 }
 
@@ -287,11 +289,11 @@ mod tests {
         assert_eq!(&slab[..8], b"headtail");
         assert_eq!(buf.word_at(6), Some(u32::from_be_bytes(*b"geta")));
         assert_eq!(buf.word_at(9), None);
-        assert_eq!(buf.refs(4..8)?.bvecs().len(), 2);
-        assert_eq!(buf.refs(9..12)?.len(), 3);
+        assert_eq!(buf.refs(4..8, Run::PAGE)?.bvecs().len(), 2);
+        assert_eq!(buf.refs(9..12, Run::PAGE)?.len(), 3);
         // References lie in one part, and slab memory needs a count of its users.
-        assert!(buf.refs(2..6).is_err());
-        assert!(uncounted.refs(0..4).is_err());
+        assert!(buf.refs(2..6, Run::PAGE).is_err());
+        assert!(uncounted.refs(0..4, Run::PAGE).is_err());
         assert!(!users.is_in_use());
         Ok(())
     }

@@ -8,6 +8,7 @@ use super::{
         Connection,
         ServerState, //
     },
+    flow_control::SEND_DEPTH,
     listener_shared::ListenerShared,
     settings,
     unvalidated::{
@@ -27,8 +28,7 @@ use crate::{
         Endpoint,
         Liveness,
         LocalEnd,
-        Reason,
-        SEND_DEPTH, //
+        Reason, //
     },
     ib::{
         ConnectRequest,
@@ -57,8 +57,9 @@ use kernel::sync::{
     ArcBorrow, //
 };
 
-/// Receives beyond the grant: for callback replies, and for clients that overrun it a little.
-const SLACK: usize = callbacks::CREDITS + 8;
+/// Receives beyond the grant: for clients that overrun it a little, and for callback replies that
+/// come late, or whose own Receive lacked memory.
+const SLACK: usize = callbacks::CREDITS;
 
 /// The pages in one work request of a Read or Write. More would double each send queue entry.
 const SGES: usize = 16;
@@ -209,7 +210,7 @@ fn accept(
     let ours = ConnectPrivate::new(size, size, has_frwr);
     let wanted = QpCapacity {
         send_depth: SEND_DEPTH,
-        receive_depth: credits + SLACK + RECEIVE_BATCH,
+        receive_depth: credits + SLACK + callbacks::CREDITS + RECEIVE_BATCH,
         send_size: ours.send,
         receive_size: ours.receive,
         sges: SGES,
@@ -218,13 +219,14 @@ fn accept(
     let capacity = wanted
         .within(&limits)
         .ok_or(Reason::DeviceLacks(Capability::QueueDepth))?;
-    let (granted, slack) = capacity.share_receives(credits, SLACK);
+    let (granted, spare) = capacity.share_receives(credits, SLACK + callbacks::CREDITS);
+    let slack = spare.div_ceil(2);
     let offers = Offers {
         ours,
         theirs: requested.private_data,
     };
     let agreed = offers.agreed();
-    let ages = Ages::new(granted + slack).and_then(|ages| Ok(Arc::new(ages, GFP_TRY)?));
+    let ages = Ages::new(granted + spare).and_then(|ages| Ok(Arc::new(ages, GFP_TRY)?));
     connection
         .ages
         .populate(ages.map_err(Action::Accept.failed())?);

@@ -12,13 +12,14 @@ use crate::{
 use core::mem;
 use kernel::sync::Arc;
 
-/// The most callbacks in flight. Each has a Receive set aside for its reply.
+/// The most callbacks in flight.
 pub(super) const CREDITS: usize = 8;
 
 pub(super) struct Callbacks {
     /// The transport through which nfsd makes them, once there is one.
     pub(super) xprt: Option<Arc<Xprt>>,
     xids: [Option<u32>; CREDITS],
+    in_flight: usize,
     /// The credits that the client has granted.
     window: usize,
     /// Whether sunrpc waits to be told that it can send.
@@ -30,13 +31,14 @@ impl Callbacks {
         Self {
             xprt: None,
             xids: [None; CREDITS],
+            in_flight: 0,
             window: 1,
             is_blocked: false,
         }
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.xids.iter().all(Option::is_none)
+    pub(super) fn in_flight(&self) -> usize {
+        self.in_flight
     }
 
     pub(super) fn contains(&self, xid: u32) -> bool {
@@ -44,13 +46,14 @@ impl Callbacks {
     }
 
     pub(super) fn has_credit(&self) -> bool {
-        self.xids.iter().flatten().count() < self.window
+        self.in_flight < self.window
     }
 
     /// Notes a callback that was sent with a credit.
     pub(super) fn add(&mut self, xid: u32) {
         if let Some(slot) = self.xids.iter_mut().find(|slot| slot.is_none()) {
             *slot = Some(xid);
+            self.in_flight += 1;
         }
     }
 
@@ -60,6 +63,7 @@ impl Callbacks {
             .iter_mut()
             .find(|slot| **slot == Some(xid))?
             .take();
+        self.in_flight -= 1;
         let xprt = self.xprt.as_deref()?;
         if mem::take(&mut self.is_blocked) {
             xprt.unblock();

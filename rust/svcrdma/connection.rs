@@ -26,6 +26,7 @@ use crate::{
         traffic::Traffic,
         OpenEndpoint, //
     },
+    ib::MappedWrites,
     os::{
         ages::Ages,
         fifo::{
@@ -43,7 +44,10 @@ use crate::{
         usage::PeakUsage,
         Micros, //
     },
-    sunrpc::SvcXprt, //
+    sunrpc::{
+        SpareLoans,
+        SvcXprt, //
+    }, //
 };
 use core::{
     mem,
@@ -119,6 +123,15 @@ impl Connection {
     }
 }
 
+/// What a step leaves for when the endpoint's lock is released.
+#[derive(Default)]
+pub(super) struct Errands {
+    /// A thread that is woken comes straight for that lock.
+    pub(super) wakes_nfsd: bool,
+    /// These are unmapped.
+    pub(super) written: Option<MappedWrites<Node<Call>>>,
+}
+
 /// For [`super::stopwatch`].
 #[derive(Default)]
 pub(super) struct Clocks {
@@ -147,11 +160,14 @@ pub(super) struct ServerState {
     /// At least one for each posted Receive, so that taking a call in needs no memory.
     pub(super) spare: Fifo<Call>,
     pub(super) sinks: Sinks,
+    pub(super) loans: SpareLoans,
     /// It covers the RDMA Writes in progress, and `reply_reserved`.
     pub(super) reply_share: Share,
     /// The sum of the calls' [`CallState::reply_reserved`].
     pub(super) reply_reserved: usize,
     pub(super) usage: PeakUsage,
+    /// Whether more Receives were posted than the grant needs, when the owner last looked.
+    pub(super) had_surplus: bool,
     pub(super) callbacks: Callbacks,
     /// Whether the latest call was whole on arrival, as the next then probably is.
     pub(super) was_inline: bool,
@@ -182,9 +198,11 @@ impl ServerState {
                 Share::new(&services.call_budget, client, waiter.clone())?,
                 node,
             ),
+            loans: SpareLoans::default(),
             reply_share: Share::new(&services.reply_budget, client, waiter)?,
             reply_reserved: 0,
             usage: PeakUsage::default(),
+            had_surplus: false,
             callbacks: Callbacks::new(),
             was_inline: false,
             clocks: Clocks::default(),
@@ -204,6 +222,9 @@ impl ServerState {
         self.end_call(&mut call.state);
         if let Some(sink) = call.sink.take() {
             self.sinks.give_back(sink, call.state.is_dispatched);
+        }
+        if let Some(loan) = call.loan.take() {
+            self.loans.give(loan);
         }
         call.message = None;
         self.spare.push_front(call);

@@ -15,6 +15,7 @@ use super::{
     },
     connection::{
         Connection,
+        Errands,
         Open,
         ServerState, //
     },
@@ -64,6 +65,7 @@ impl EndpointOps for Connection {
     type Spare = ();
     /// The call whose Read chunks have arrived.
     type Tag = Node<Call>;
+    type Errands = Errands;
 
     fn step(
         endpoint: ArcBorrow<'_, Endpoint<Self>>,
@@ -95,6 +97,18 @@ impl EndpointOps for Connection {
 
     fn post(open: &mut Open<'_>) -> Result<Posted, Reason> {
         open.post()
+    }
+
+    #[inline]
+    fn run_errands(endpoint: ArcBorrow<'_, Endpoint<Self>>, errands: Errands) {
+        if let Some(xprt) = endpoint.connection.xprt().filter(|_| errands.wakes_nfsd) {
+            xprt.enqueue();
+        }
+        drop(errands.written);
+    }
+
+    fn in_flight(state: &ServerState) -> usize {
+        state.grant.unanswered()
     }
 
     fn take_spare(_: &mut ServerState) {}

@@ -14,10 +14,7 @@ use super::{
     }, //
 };
 use crate::{
-    endpoint::{
-        Reason,
-        SEND_DEPTH, //
-    },
+    endpoint::Reason,
     ib::{
         Posted,
         RECEIVE_BATCH, //
@@ -26,11 +23,15 @@ use crate::{
     proto::header::FixedFields, //
 };
 
+/// The depth of the hardware's send queue. Drivers add an entry or two, and round up to a power of
+/// two. Each entry has room for 16 pages, so this is 8 MiB or more, and takes some 64 KiB.
+pub(super) const SEND_DEPTH: usize = 126;
+
 impl Open<'_> {
-    /// Posts the Receives that back the grant.
+    /// Posts the Receives that back the grant, and one for the reply to each callback.
     #[inline]
     pub(super) fn refill_receives(&mut self) -> Result<Posted, Reason> {
-        let wanted = self.state.grant.receives();
+        let wanted = self.state.grant.receives() + self.state.callbacks.in_flight();
         match self.qp.posted_receives() < wanted {
             true => self.add_receives(wanted),
             false => Ok(Posted::All),
@@ -43,6 +44,8 @@ impl Open<'_> {
                 message: None,
                 sink: None,
                 gap_reach: 0,
+                reach: 0,
+                loan: None,
                 state: CallState::default(),
             };
             let Ok(call) = Node::new(call) else {
@@ -57,7 +60,8 @@ impl Open<'_> {
 
     /// The credits that the Receives which are posted now can back.
     pub(super) fn credits(&self) -> u32 {
-        self.state.grant.value(self.qp.posted_receives())
+        let posted = self.qp.posted_receives();
+        (self.state.grant).value(posted.saturating_sub(self.state.callbacks.in_flight()))
     }
 
     /// Ends a call's use of its credit, and returns the start of its reply's header.
@@ -66,6 +70,7 @@ impl Open<'_> {
     /// memory for it, the grant is smaller.
     pub(super) fn return_credit(&mut self, call: &mut CallState) -> Result<FixedFields, Reason> {
         self.state.end_call(call);
+        self.state.grant.announce();
         let _ = self.refill_receives()?;
         Ok(FixedFields {
             xid: call.xid,

@@ -92,14 +92,15 @@ impl PollHandoff {
     }
 
     /// Says whether calls wait for a thread, and whether the connection is idle. Returns whether
-    /// the worker must poll.
+    /// the worker must poll, and whether [`SvcXprt::enqueue`] must follow.
     ///
     /// The caller holds the endpoint's lock.
     #[must_use = "nobody else will poll"]
-    pub(super) fn update(&self, xprt: &SvcXprt, has_calls: bool, is_idle: bool) -> bool {
+    pub(super) fn update(&self, xprt: &SvcXprt, has_calls: bool, is_idle: bool) -> (bool, bool) {
         self.is_idle.store(is_idle, Release);
-        xprt.set_ready(has_calls);
+        let needs_thread = xprt.mark_ready(has_calls);
         smp_mb(Full);
-        self.is_poll_due.load(Relaxed) && self.needs_worker(Some(xprt))
+        let needs_worker = self.is_poll_due.load(Relaxed) && self.needs_worker(Some(xprt));
+        (needs_worker, needs_thread)
     }
 }

@@ -16,7 +16,8 @@
 //! once for each call, when that is whole, and it never waits for the client.
 //!
 //! The pages of a reply are nfsd's, and for a READ often the page cache's. The send queue holds
-//! references to them until the device is done, and sunrpc gives the thread new ones.
+//! references to them until the device is done. A large reply's are mapped before the lock is taken
+//! to submit it, and unmapped after the poller has released it.
 //!
 //! A step only submits work, or moves a call to the next queue. [`Open::post`] follows each, before
 //! the endpoint's lock is released: it posts the work, and wakes a thread if a call is ready.
@@ -43,14 +44,20 @@ use crate::{
     },
     ib::{
         Buffer,
+        MappedWrites,
         Op,
         Posted,
         RemoteAddress,
-        WrChain, //
+        WrChain,
+        WrSlot, //
     },
     os::{
         fifo::Node,
-        page_refs::ToDevice,
+        memory::Scope,
+        page_refs::{
+            Run,
+            ToDevice, //
+        },
         pages::PAGE,
         trace, //
     },
@@ -89,6 +96,11 @@ use kernel::{
     prelude::*,
     sync::ArcBorrow, //
 };
+
+/// A reply of so many bytes is worth another turn of the lock, to be mapped and unmapped without it.
+const LARGE_REPLY: usize = 128 << 10;
+
+type Writes = MappedWrites<Node<Call>>;
 
 // 1. A message arrives.
 impl Open<'_> {
@@ -183,6 +195,7 @@ impl Open<'_> {
             }
             Some(CallLayout::Flat { .. }) => &[],
         };
+        call.reach = call.state.reply_room.max(self.state.agreed.send);
         call.gap_reach = match nfs::has_one_result(start) {
             true => 0,
             false => call.state.reply_room + self.state.agreed.send,
@@ -249,7 +262,7 @@ impl Open<'_> {
         };
         let sink = call.sink.insert(sink);
         let mut chain = WrChain::default();
-        let limit = self.rw_limit();
+        let (limit, run) = self.rw_limit();
         let queue = self.qp.send();
         plan.pieces(
             &call.state.offsets.body(message.as_ref()),
@@ -269,7 +282,7 @@ impl Open<'_> {
                     ));
                     chain.push(
                         queue.slot()?,
-                        Op::Read(sink.refs(at..at + piece.len())?, remote(piece)),
+                        Op::Read(sink.refs(at..at + piece.len(), run)?, remote(piece)),
                     );
                     at += piece.len();
                 }
@@ -285,7 +298,7 @@ impl Open<'_> {
         let xid = call.state.xid;
         let len = call.state.sink_len();
         trace::svcrdma_wc_read(id, xid, len);
-        self.connection.traffic.bytes_received.add(len);
+        self.connection.traffic.received_in_chunks(len);
         match check_read_chunks(&call) {
             Ok(()) => {
                 trace::svcrdma_read_finished(id, xid, len);
@@ -323,7 +336,7 @@ pub(super) fn recvfrom(
         if open.connection.handoff.claim() {
             open.backdate_poll();
             if open.poll()? {
-                endpoint.schedule_poll();
+                open.send_for_poller();
             }
         }
         open.next_call(thread);
@@ -346,6 +359,9 @@ impl Open<'_> {
         };
         trace::svcrdma_dispatch(self.connection.id, call.state.xid, call.state.sink_len());
         call.state.is_dispatched = true;
+        if call.gap_reach == 0 {
+            call.loan = self.state.loans.take();
+        }
         if let Some(sink) = &call.sink {
             self.state.sinks.dispatch(sink);
         }
@@ -372,11 +388,67 @@ pub(super) fn sendto(
     call: &mut CallState,
     reply: &XdrBuf<'_, ToDevice>,
 ) {
+    let is_large = reply.layout().len() >= LARGE_REPLY;
+    let mut mapped = is_large
+        .then(|| map_writes(endpoint, message, call, reply))
+        .flatten();
     endpoint.retry_on_enomem(Action::SendReply, |open| {
         open.stop_clock(call);
         let fixed = open.return_credit(call)?;
-        Ok(open.send_reply(fixed, message, call, reply))
+        Ok(open.send_reply(fixed, message, call, reply, &mut mapped))
     });
+}
+
+fn plan_reply<'a>(
+    message: &'a [u8],
+    call: &CallState,
+    reply: &XdrBuf<'_, ToDevice>,
+    threshold: usize,
+) -> Result<ReplyPlan<'a>, ProtoError> {
+    let (lists, len) = (call.offsets.body(message).lists(), reply.layout().len());
+    ReplyPlan::new(lists, len, &call.items, |at| reply.word_at(at), threshold)
+}
+
+/// Makes and maps a reply's RDMA Writes without the lock. If that fails, it is tried again under it.
+fn map_writes(
+    endpoint: ArcBorrow<'_, Endpoint<Connection>>,
+    message: &[u8],
+    call: &CallState,
+    reply: &XdrBuf<'_, ToDevice>,
+) -> Option<Writes> {
+    let (lease, limit, threshold) = endpoint.locked_then_post(|open| {
+        let queue = open.qp.send();
+        let lease = queue.limits().maps_ahead.then(|| queue.lease());
+        Ok(lease.map(|lease| (lease, open.rw_limit(), open.state.agreed.send)))
+    })??;
+    let _scope = Scope::no_io();
+    let plan = plan_reply(message, call, reply, threshold).ok()?;
+    let chain = (endpoint.connection).prepare_writes(call.xid, &plan, reply, limit, WrSlot::new);
+    Some(MappedWrites::new(lease, chain.ok()?))
+}
+
+impl Connection {
+    /// The RDMA Writes for the parts of a reply that go to the client's chunks.
+    fn prepare_writes(
+        &self,
+        xid: u32,
+        plan: &ReplyPlan<'_>,
+        reply: &XdrBuf<'_, ToDevice>,
+        (limit, run): (SegmentLimit, Run),
+        mut slot: impl FnMut() -> Result<WrSlot<Node<Call>>>,
+    ) -> Result<WrChain<Node<Call>>> {
+        let mut chain = WrChain::default();
+        plan.writes(|range, mut segment| -> Result {
+            trace::svcrdma_encode_wseg(self.id, xid, [segment]);
+            self.listener.service.count(Event::Write);
+            for piece in reply.layout().split(range, limit) {
+                let place = remote(segment.take(piece.len()));
+                chain.push(slot()?, Op::Write(reply.refs(piece, run)?, place));
+            }
+            Ok(())
+        })?;
+        Ok(chain)
+    }
 }
 
 impl Open<'_> {
@@ -387,6 +459,7 @@ impl Open<'_> {
         message: &[u8],
         call: &CallState,
         reply: &XdrBuf<'_, ToDevice>,
+        mapped: &mut Option<Writes>,
     ) -> Result {
         let len = reply.layout().len();
         let agreed = self.state.agreed;
@@ -395,22 +468,20 @@ impl Open<'_> {
         let may_map = settings::PROBE_INTERVAL.get() > 0;
         if !call.has_chunks && MIN_SIZE + len <= agreed.send {
             let send = self.compose_plain(fixed, reply, agreed.send, may_map)?;
-            return self.submit_reply(fixed.xid, WrChain::default(), send, 0);
+            return self.submit_reply(fixed.xid, &mut None, WrChain::default(), send, 0);
         }
 
-        let lists = call.offsets.body(message).lists();
-        let plan =
-            match ReplyPlan::new(lists, len, &call.items, |at| reply.word_at(at), agreed.send) {
-                Ok(plan) => plan,
-                Err(error) => return self.refuse_reply(fixed, error),
-            };
+        let plan = match plan_reply(message, call, reply, agreed.send) {
+            Ok(plan) => plan,
+            Err(error) => return self.refuse_reply(fixed, error),
+        };
         let inline = match may_map && plan.is_all_inline() {
             true => Inline::Whole,
             false => Inline::Copied(plan.inline()),
         };
         let invalidate = agreed
             .remote_invalidate
-            .then(|| lists.handle_to_invalidate())
+            .then(|| plan.lists().handle_to_invalidate())
             .flatten();
         let send = self.compose(
             |writer| plan.write_header(fixed, writer),
@@ -418,43 +489,28 @@ impl Open<'_> {
             inline,
             invalidate,
         )?;
-        let writes = self.prepare_writes(fixed.xid, &plan, reply)?;
         let (in_write_chunks, in_reply_chunk) = plan.written();
+        let written = in_write_chunks + in_reply_chunk;
+        let mut writes = WrChain::default();
+        if written > 0 && mapped.is_none() {
+            let (limit, queue) = (self.rw_limit(), self.qp.send());
+            writes = (self.connection)
+                .prepare_writes(fixed.xid, &plan, reply, limit, || queue.slot())?;
+        }
         if in_write_chunks > 0 {
             trace::svcrdma_post_write_chunk(self.connection.id, fixed.xid, in_write_chunks);
         }
         if in_reply_chunk > 0 {
             trace::svcrdma_post_reply_chunk(self.connection.id, fixed.xid, in_reply_chunk);
         }
-        self.submit_reply(fixed.xid, writes, send, in_write_chunks + in_reply_chunk)
+        self.submit_reply(fixed.xid, mapped, writes, send, written)
     }
 
-    /// The RDMA Writes for the parts of a reply that go to the client's chunks.
-    fn prepare_writes(
-        &mut self,
-        xid: u32,
-        plan: &ReplyPlan<'_>,
-        reply: &XdrBuf<'_, ToDevice>,
-    ) -> Result<WrChain<Node<Call>>> {
-        let mut chain = WrChain::default();
-        let limit = self.rw_limit();
-        let queue = self.qp.send();
-        plan.writes(|range, mut segment| -> Result {
-            trace::svcrdma_encode_wseg(self.connection.id, xid, [segment]);
-            self.connection.listener.service.count(Event::Write);
-            for piece in reply.layout().split(range, limit) {
-                let place = remote(segment.take(piece.len()));
-                chain.push(queue.slot()?, Op::Write(reply.refs(piece)?, place));
-            }
-            Ok(())
-        })?;
-        Ok(chain)
-    }
-
-    /// Submits a chain that writes `written` bytes, and the Send that ends it.
+    /// Submits what is `mapped` and `chain`, which write `written` bytes, and then the Send.
     fn submit_reply(
         &mut self,
         xid: u32,
+        mapped: &mut Option<Writes>,
         mut chain: WrChain<Node<Call>>,
         send: Composed,
         written: usize,
@@ -466,7 +522,10 @@ impl Open<'_> {
             trace::svcrdma_sq_full(connection.id, xid, send.len);
             connection.listener.service.count(Event::Delay);
         }
-        queue.submit(chain);
+        match mapped.take() {
+            Some(writes) => queue.submit_after(writes, chain)?,
+            None => queue.submit(chain),
+        }
         trace::svcrdma_send_pullup(connection.id, xid, send.copied);
         trace::svcrdma_post_send(connection.id, xid, send.len);
         connection.traffic.sent(send.len + written);
@@ -505,6 +564,7 @@ impl Open<'_> {
             posted = posted.max(self.submit_refusals()?);
         }
         posted = posted.max(self.post_sends()?);
+        self.errands.written = self.qp.send().take_written();
         let has_calls = self.reserve_reply();
         self.wake_nfsd(has_calls);
         self.time_queues(has_calls);
@@ -520,26 +580,26 @@ impl Open<'_> {
     fn wake_nfsd(&mut self, has_calls: bool) {
         let is_idle = self.state.was_inline
             && self.state.grant.unanswered() == 0
-            && self.state.callbacks.is_idle()
+            && self.state.callbacks.in_flight() == 0
             && self.qp.send().progress().is_none();
-        if self
-            .connection
-            .handoff
-            .update(&self.state.xprt, has_calls, is_idle)
-        {
+        let handoff = &self.connection.handoff;
+        let (needs_worker, needs_thread) = handoff.update(&self.state.xprt, has_calls, is_idle);
+        self.errands.wakes_nfsd = needs_thread;
+        if needs_worker {
             self.backdate_poll();
-            self.endpoint.schedule_poll();
+            self.send_for_poller();
         }
     }
 
-    /// What one RDMA Read or Write can cover.
-    fn rw_limit(&mut self) -> SegmentLimit {
+    /// What one RDMA Read or Write can cover, and one of its entries.
+    fn rw_limit(&mut self) -> (SegmentLimit, Run) {
         let limits = self.qp.send().limits();
         // A platform that bounces only some buffers need not say so, so any region may be bounced.
-        SegmentLimit {
+        let limit = SegmentLimit {
             pages: limits.rw_pages,
             bounces: limits.rw_uses_regions,
-        }
+        };
+        (limit, limits.run)
     }
 }
 

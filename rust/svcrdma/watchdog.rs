@@ -20,6 +20,7 @@ use crate::{
         Millis, //
     }, //
 };
+use core::mem;
 use kernel::prelude::*;
 
 /// Returns the time until the next look.
@@ -60,9 +61,15 @@ fn trim(open: &mut Open<'_>, now: Millis) {
     open.state.sinks.trim(is_burst_over);
     open.state.reply_share.trim();
     if is_burst_over {
+        open.state.grant.shrink();
+    }
+    // A Receive cannot be taken back, so its buffer is freed only after a call has used it.
+    let has_surplus = open.qp.posted_receives() >= open.state.grant.receives() + RECEIVE_BATCH;
+    if mem::replace(&mut open.state.had_surplus, has_surplus) || is_burst_over {
         open.state
             .spare
             .shrink_to(open.qp.posted_receives() + RECEIVE_BATCH);
-        open.qp.trim(1);
+        open.state.loans.shrink_to(1);
+        open.qp.trim(1, 0);
     }
 }

@@ -4,10 +4,7 @@
 
 use super::staging::Staging;
 use crate::{
-    frwr::{
-        CallRegions,
-        RegionPool, //
-    },
+    frwr::CallRegions,
     ib::Buffer,
     os::{
         compat::GFP_TRY,
@@ -41,13 +38,15 @@ pub(super) struct Reply {
 /// ended.
 #[derive(Default)]
 pub(super) struct Call {
-    xid: u32,
+    pub(super) xid: u32,
     /// Counts up from 1 in the order of sending.
     pub(super) order: u64,
     pub(super) regions: CallRegions<u32>,
     pub(super) staging: Staging,
     /// Whether `regions` has any of the RPC's own memory.
     pub(super) is_direct: bool,
+    /// Whether a thread sleeps until its RPC is over.
+    pub(super) is_synchronous: bool,
     /// Whether it waits for its Send to complete.
     pub(super) is_sending: bool,
     pub(super) reply: Option<Reply>,
@@ -103,6 +102,8 @@ pub(super) struct Calls {
     sent: u64,
     len: usize,
     abandoned: usize,
+    synchronous: usize,
+    finishing: usize,
 }
 
 impl Calls {
@@ -119,6 +120,8 @@ impl Calls {
             sent: 0,
             len: 0,
             abandoned: 0,
+            synchronous: 0,
+            finishing: 0,
         })
     }
 
@@ -135,6 +138,15 @@ impl Calls {
     /// How many of the calls no RPC waits for.
     pub(super) fn abandoned(&self) -> usize {
         self.abandoned
+    }
+
+    pub(super) fn has_synchronous(&self) -> bool {
+        self.synchronous > 0
+    }
+
+    /// How many further calls have given back their credit, but not yet their memory.
+    pub(super) fn finishing(&self) -> usize {
+        self.finishing
     }
 
     /// A new call, which must go to [`Calls::insert`] or to [`Calls::recycle`].
@@ -161,6 +173,7 @@ impl Calls {
     pub(super) fn insert(&mut self, mut call: Node<Call>) {
         self.sent += 1;
         self.len += 1;
+        self.synchronous += usize::from(call.is_synchronous);
         call.order = self.sent;
         self.bucket(call.xid).push_front(call);
     }
@@ -187,24 +200,23 @@ impl Calls {
         self.get(xid)
     }
 
-    /// Removes a call if it has both its reply and its fence. Returns the reply, if it is wanted,
-    /// and the pages that the call had.
-    pub(super) fn take_finished(
-        &mut self,
-        xid: u32,
-        pool: &mut RegionPool,
-    ) -> Option<(Option<Reply>, Staging)> {
+    /// Removes a call if it has both its reply and its fence. It must go to [`Calls::retire`].
+    pub(super) fn take_finished(&mut self, xid: u32) -> Option<Node<Call>> {
         let is_finished = |call: &Call| {
             call.xid == xid && call.reply.is_some() && call.is_fenced() && !call.may_be_ignored()
         };
-        let mut call = self.bucket(xid).rotate_out(is_finished)?;
-        call.regions.release(pool);
-        let reply = call.reply.take().filter(|_| !call.is_abandoned());
-        let staging = mem::take(&mut call.staging);
+        let call = self.bucket(xid).rotate_out(is_finished)?;
         self.abandoned -= usize::from(call.is_abandoned());
         self.len -= 1;
+        self.synchronous -= usize::from(call.is_synchronous);
+        self.finishing += 1;
+        Some(call)
+    }
+
+    /// Like [`Calls::recycle`], for a call from [`Calls::take_finished`].
+    pub(super) fn retire(&mut self, call: Node<Call>) {
+        self.finishing -= 1;
         self.recycle(call);
-        Some((reply, staging))
     }
 }
 
@@ -224,9 +236,7 @@ mod tests {
         assert_eq!(calls.bucket(absent).len(), 3);
         assert!(calls.get(absent).is_none());
         assert!(calls.abandon(killed, 0).is_some() && calls.abandon(killed, 0).is_some());
-        assert!(calls
-            .take_finished(plain, &mut RegionPool::new(0, 1))
-            .is_none());
+        assert!(calls.take_finished(plain).is_none());
         assert_eq!((calls.len(), calls.abandoned()), (3, 1));
         for xid in [plain, sending, killed] {
             let call = calls.get(xid).ok_or(ENOENT)?;

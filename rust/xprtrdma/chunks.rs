@@ -18,6 +18,7 @@ use crate::{
         page_refs::{
             FromDevice,
             PageRefs,
+            Run,
             SpareBvecs,
             ToDevice, //
         },
@@ -71,6 +72,8 @@ pub(super) struct Chunks<'a> {
     reply_layout: XdrLayout,
     limit: SegmentLimit,
     pub(super) plan: CallPlan,
+    /// How many regions the chunks take.
+    pub(super) segments: usize,
     /// Whether the reply may be longer than the room that is offered, and more could be.
     pub(super) may_need_room: bool,
 }
@@ -98,14 +101,20 @@ impl<'a> Chunks<'a> {
             // Whole pages are registered, and bounce buffers do not move those.
             limits.segment.bounces = false;
         }
+        let plan = CallPlan::new(&call_layout, &reply_layout, &limits)?;
+        let count = |layout: &XdrLayout, range: &Range<usize>| {
+            layout.split(range.clone(), limits.segment).count()
+        };
+        let for_reply = (plan.reply.as_ref()).map_or(0, |(_, range)| count(&reply_layout, range));
         Ok(Self {
+            segments: count(&call_layout, &plan.read) + for_reply,
             xid: request.xid(),
             call,
             reply,
             call_layout,
             reply_layout,
             limit: limits.segment,
-            plan: CallPlan::new(&call_layout, &reply_layout, &limits)?,
+            plan,
             may_need_room: is_unbounded && reply_layout.len() < LARGEST_REPLY,
         })
     }
@@ -141,11 +150,16 @@ fn segment_refs<D>(
     buffer: &XdrBuf<'_, D>,
     staged: Option<&Pages>,
     range: Range<usize>,
+    run: Run,
     spare: &mut SpareBvecs,
 ) -> Result<PageRefs<D>> {
     match staged {
-        Some(pages) => pages.refs_in(range.start..range.end.next_multiple_of(PAGE_SIZE), spare),
-        None => buffer.refs_in(range, spare),
+        Some(pages) => pages.refs_in(
+            range.start..range.end.next_multiple_of(PAGE_SIZE),
+            run,
+            spare,
+        ),
+        None => buffer.refs_in(range, run, spare),
     }
 }
 
@@ -174,10 +188,8 @@ impl Open<'_> {
         let id = self.connection.client.id;
         let xid = chunks.xid;
         let pool = &mut self.state.regions;
-        let count = chunks
-            .iter()
-            .map(|(_, layout, range)| layout.split(range, chunks.limit).count());
-        let reserved = regions.reserve(pool, self.qp, count.sum());
+        let run = self.qp.send().limits().run;
+        let reserved = regions.reserve(pool, self.qp, chunks.segments);
         reserved.inspect_err(|error| trace::xprtrdma_frwr_alloc(id, xid, &Errno(*error)))?;
         for (kind, layout, range) in chunks.iter() {
             for piece in layout.split(range, chunks.limit) {
@@ -188,11 +200,13 @@ impl Open<'_> {
                     (xid, kind, piece.len()),
                     |spare| match kind {
                         ChunkKind::Read => {
-                            segment_refs(&chunks.call, staging.call.as_deref(), piece, spare)
+                            segment_refs(&chunks.call, staging.call.as_deref(), piece, run, spare)
                                 .map(Access::Read)
                         }
-                        _ => segment_refs(&chunks.reply, staging.reply.as_deref(), piece, spare)
-                            .map(Access::Write),
+                        _ => {
+                            segment_refs(&chunks.reply, staging.reply.as_deref(), piece, run, spare)
+                                .map(Access::Write)
+                        }
                     },
                 )?;
             }

@@ -30,8 +30,7 @@ use crate::{
         Cause,
         Endpoint,
         Liveness,
-        Reason,
-        SEND_DEPTH, //
+        Reason, //
     },
     frwr::SurplusRegions,
     ib::{
@@ -61,6 +60,10 @@ use kernel::sync::{
     Arc,
     ArcBorrow, //
 };
+
+/// The depth of the hardware's send queue. Drivers add an entry or two, and round up to a power of
+/// two.
+const SEND_DEPTH: usize = 254;
 
 /// With regions this large, no call has more than the 16 segments that every server takes.
 const MIN_REGION_PAGES: usize = 20;

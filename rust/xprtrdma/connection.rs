@@ -3,7 +3,10 @@
 //! The data of one of the client's connections.
 
 use super::{
-    calls::Calls,
+    calls::{
+        Call,
+        Calls, //
+    },
     greeting::Greeting,
     resends::Resends,
     route::Route,
@@ -18,9 +21,13 @@ use crate::{
         Fence,
         RegionPool, //
     },
-    ib::Device,
+    ib::{
+        Device,
+        Lease, //
+    },
     os::{
         self,
+        fifo::Fifo,
         log,
         spare_pages::SparePages, //
     },
@@ -76,6 +83,7 @@ pub(super) struct Connection {
     pub(super) is_up: AtomicFlag,
     /// Whether there has been a reply, which is what proves that a connection works.
     pub(super) has_worked: AtomicFlag,
+    pub(super) has_synchronous_call: AtomicFlag,
 }
 
 impl Connection {
@@ -88,6 +96,7 @@ impl Connection {
             serial,
             is_up: AtomicFlag::new(false),
             has_worked: AtomicFlag::new(false),
+            has_synchronous_call: AtomicFlag::new(false),
         }
     }
 
@@ -96,6 +105,13 @@ impl Connection {
             log!(pr_warn, "call {xid:#010x} to {} failed: {why}", self.peer);
         }
     }
+}
+
+/// The calls whose RPCs are to be completed once the endpoint's lock is released.
+pub(super) struct Finished {
+    pub(super) calls: Fifo<Call>,
+    /// Tear-down waits for this, and so for their regions to be unmapped.
+    pub(super) _lease: Lease,
 }
 
 /// For [`super::moves`].

@@ -10,9 +10,11 @@ use super::{
     connection::{
         ClientState,
         Connection,
+        Finished,
         Open, //
     },
     rails::Stage,
+    rpc,
     shared::Ending, //
 };
 use crate::{
@@ -47,6 +49,7 @@ impl EndpointOps for Connection {
     type Spare = SurplusRegions;
     /// The XID of the call whose region has been invalidated, or else whose Send has completed.
     type Tag = u32;
+    type Errands = Option<Finished>;
 
     fn step(
         endpoint: ArcBorrow<'_, Endpoint<Self>>,
@@ -66,6 +69,17 @@ impl EndpointOps for Connection {
 
     fn post(open: &mut Open<'_>) -> Result<Posted, Reason> {
         open.post()
+    }
+
+    #[inline]
+    fn run_errands(endpoint: ArcBorrow<'_, Endpoint<Self>>, errands: Option<Finished>) {
+        if let Some(finished) = errands {
+            rpc::deliver_all(endpoint, finished);
+        }
+    }
+
+    fn in_flight(state: &ClientState) -> usize {
+        state.calls.len() - state.calls.abandoned()
     }
 
     fn take_spare(state: &mut ClientState) -> SurplusRegions {
@@ -135,6 +149,12 @@ impl EndpointOps for Connection {
     #[inline]
     fn trace_sends_completed(&self, count: usize) {
         trace::xprtrdma_wc_send(self.client.id, count);
+    }
+
+    /// An asynchronous RPC must wait for one of sunrpc's threads anyway, so it is served sooner by a
+    /// poller that can go on to run it.
+    fn is_urgent(&self) -> bool {
+        self.has_synchronous_call.load(Relaxed)
     }
 
     fn waits_for_port(&self) -> bool {

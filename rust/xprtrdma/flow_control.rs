@@ -39,8 +39,13 @@ impl Open<'_> {
         self.state.leaving.motive.is_none() && self.has_room()
     }
 
+    pub(super) fn calls_with_memory(&self) -> usize {
+        self.state.calls.len() + self.state.calls.finishing()
+    }
+
     fn has_room(&mut self) -> bool {
-        self.state.calls.len() < self.state.window.min(self.state.affordable)
+        self.state.calls.len() < self.state.window
+            && self.calls_with_memory() < self.state.affordable
             && !self.state.resends.is_draining()
             && !self.is_clogged()
     }
@@ -52,7 +57,7 @@ impl Open<'_> {
             None
         } else if state.calls.len() >= state.window {
             Some(Wait::Credit)
-        } else if state.calls.len() >= state.affordable {
+        } else if self.calls_with_memory() >= state.affordable {
             Some(Wait::Region)
         } else {
             Some(Wait::SendQueue)

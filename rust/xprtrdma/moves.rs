@@ -77,7 +77,8 @@ impl Open<'_> {
         }
         // Calls of the last connection that have yet to be sent again must not be held back.
         let calls = &self.state.calls;
-        let is_resending = client.xprt.unanswered() > calls.len() - calls.abandoned();
+        let is_resending =
+            client.xprt.unanswered() > calls.len() + calls.finishing() - calls.abandoned();
         *motive = routing.advise(route, now >= *put_off_until && !is_resending);
         let put_off = put_off_until.checked_sub(now).filter(|left| *left > 0);
 

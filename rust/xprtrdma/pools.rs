@@ -11,6 +11,7 @@ use crate::{
         slots_for,
         SurplusRegions, //
     },
+    ib::RECEIVE_BATCH,
     proto::Millis, //
 };
 
@@ -52,7 +53,7 @@ pub(super) fn trim(open: &mut Open<'_>, now: Millis, surplus: &mut SurplusRegion
         let before = open.state.regions.count();
         *surplus = open.state.regions.trim(count);
         open.state.calls.trim();
-        open.qp.trim(slots_for(count));
+        open.qp.trim(slots_for(count), RECEIVE_BATCH);
         client.xprt.trim_buffers();
         client
             .statistics

@@ -8,8 +8,9 @@
 //!    with the invalidation of the region's key, the server can no longer reach the pages.
 //! 3. Otherwise [`Open::fence_call`] submits a LOCAL_INV, and [`Open::on_send_done`] learns when
 //!    that has taken effect. On a device that has none, the region is destroyed instead.
-//! 4. [`Open::finish_call`] copies the reply's inline part around the data, and completes the RPC.
-//!    Its task has the pages to itself again.
+//! 4. [`Open::finish_call`] gives back the credit. Once the lock is released, [`deliver_all`] unmaps
+//!    the pages, copies the reply's inline part around the data, and completes the RPC. Its task has
+//!    the pages to itself again.
 //!
 //! The pages are the NFS client's throughout. A region holds references to them, and sunrpc cannot
 //! free the RPC, or encode it again, until those are dropped. So an RPC is completed only when its
@@ -30,7 +31,11 @@ use super::{
         Chunks,
         Placement, //
     },
-    connection::Open,
+    connection::{
+        Connection,
+        Finished,
+        Open, //
+    },
     pools,
     resends,
     staging::Staging, //
@@ -40,12 +45,17 @@ use crate::{
         Action,
         Cause,
         Composed,
+        Endpoint,
         Inline,
         Reason, //
     },
-    frwr::Fence,
+    frwr::{
+        Fence,
+        NewRegions, //
+    },
     ib::{
         Invalidated,
+        Lease,
         Op,
         Posted,
         Received,
@@ -54,7 +64,13 @@ use crate::{
     },
     os::{
         self,
-        trace, //
+        fifo::{
+            Fifo,
+            Node, //
+        },
+        memory::Scope,
+        trace,
+        Errno, //
     },
     proto::{
         call_plan::ReplyLocation,
@@ -78,18 +94,34 @@ use crate::{
 use core::mem;
 use kernel::{
     prelude::*,
-    sync::atomic::Relaxed, //
+    sync::{
+        atomic::Relaxed,
+        ArcBorrow, //
+    }, //
 };
 
 /// With this many calls in flight, a Send's completion seldom needs an interrupt of its own. Then
 /// waiting for it costs less than copying the call's pages.
 const BUSY: usize = 8;
 
+/// So many bytes in chunks are copied or unmapped in about the time of a turn of the lock.
+const SHORT_REPLY: usize = 16 << 10;
+
 /// Why a call was not sent.
 enum SendError {
     /// No other connection would do better, so only this RPC fails.
     Unsendable(ProtoError),
+    /// The pool has so many regions too few.
+    LacksRegions(usize),
     Failed(Error),
+}
+
+/// What a turn of the endpoint's lock has done for a call.
+enum Turn {
+    /// All that it can. The result is for sunrpc.
+    Last(Result),
+    /// So many regions, of so many pages, are to be made before the next.
+    WantsRegions(Lease, usize, usize),
 }
 
 impl From<Error> for SendError {
@@ -99,9 +131,32 @@ impl From<Error> for SendError {
 }
 
 // 1. The call is sent.
+
+/// `send_request`. Returns `None` if the endpoint is not open.
+pub(super) fn send_request(
+    endpoint: ArcBorrow<'_, Endpoint<Connection>>,
+    request: &Request<'_>,
+) -> Option<Result> {
+    let mut wanted: Option<(Lease, usize, usize)> = None;
+    loop {
+        let made = wanted.as_ref().map(|(lease, count, pages)| {
+            let _scope = Scope::no_io();
+            NewRegions::make(lease.pd(), *count, *pages)
+        });
+        match endpoint.locked_then_post(|open| open.send_call(request, made))? {
+            Turn::Last(result) => return Some(result),
+            Turn::WantsRegions(lease, count, pages) => wanted = Some((lease, count, pages)),
+        }
+    }
+}
+
 impl Open<'_> {
-    /// `send_request`. The inner result is for sunrpc.
-    pub(super) fn send_call(&mut self, request: &Request<'_>) -> Result<Result, Reason> {
+    /// `made` is what came of [`Turn::WantsRegions`], which is then not returned again.
+    fn send_call(
+        &mut self,
+        request: &Request<'_>,
+        made: Option<Result<NewRegions>>,
+    ) -> Result<Turn, Reason> {
         let client = &self.connection.client;
         let xid = request.xid();
         if self.state.calls.get(xid).is_some() {
@@ -111,12 +166,13 @@ impl Open<'_> {
             self.state.resends.model_null_on(request);
             self.endpoint.wake();
         }
+        let made = made.map(|made| self.adopt_regions(xid, made));
         let may_be_discarded = resends::may_be_discarded(request);
         if let Err(wait) = self.admit(request, may_be_discarded)? {
-            return Ok(Err(wait));
+            return Ok(Turn::Last(Err(wait)));
         }
 
-        let mut submit = |placement| self.submit_call(request, placement, may_be_discarded);
+        let mut submit = |placement| self.submit_call(request, placement, may_be_discarded, made);
         let submitted = match request.is_killable() {
             true => submit(Placement::Staged).or_else(|error| match error {
                 // Waiting for pages would hold up the writeback that is queued behind this call.
@@ -129,28 +185,43 @@ impl Open<'_> {
                 _ => Err(error),
             }),
         };
-        match submitted {
+        Ok(Turn::Last(match submitted {
             Ok(()) => {
                 request.mark_sent(&client.xprt);
                 self.time_holdup(request.times());
                 self.note_procedure(request.procedure());
-                Ok(Ok(()))
+                Ok(())
             }
             Err(SendError::Unsendable(why)) => {
                 client.statistics.failed_calls.add(1);
                 trace::xprtrdma_marshal_failed(client.id, xid, &why);
                 self.connection.log_failure(xid, why);
                 request.fail(EIO);
-                Ok(Ok(()))
+                Ok(())
+            }
+            Err(SendError::LacksRegions(count)) => {
+                let pages = self.state.limits.segment.pages;
+                return Ok(Turn::WantsRegions(self.qp.send().lease(), count, pages));
             }
             // The next reply frees what this call needs, sooner than sunrpc would try again.
-            Err(SendError::Failed(ENOMEM)) if self.state.calls.len() > 0 => {
-                self.state.affordable = self.state.calls.len();
-                Ok(Err(self.block(Some(Wait::Region))))
+            Err(SendError::Failed(ENOMEM)) if self.calls_with_memory() > 0 => {
+                self.state.affordable = self.calls_with_memory();
+                Err(self.block(Some(Wait::Region)))
             }
-            Err(SendError::Failed(ENOMEM)) => Ok(Err(self.put_off())),
-            Err(SendError::Failed(error)) => Err(Reason::Failed(Action::RegisterMemory, error)),
-        }
+            Err(SendError::Failed(ENOMEM)) => Err(self.put_off()),
+            Err(SendError::Failed(error)) => {
+                return Err(Reason::Failed(Action::RegisterMemory, error))
+            }
+        }))
+    }
+
+    #[cold]
+    fn adopt_regions(&mut self, xid: u32, made: Result<NewRegions>) -> Result {
+        let (client, pool) = (&self.connection.client, &mut self.state.regions);
+        let before = pool.count();
+        let adopted = made.and_then(|regions| pool.adopt(regions));
+        client.statistics.count_regions(before, pool.count());
+        adopted.inspect_err(|error| trace::xprtrdma_frwr_alloc(client.id, xid, &Errno(*error)))
     }
 
     /// Submits the call and adds it to those in flight, or else does neither.
@@ -159,6 +230,7 @@ impl Open<'_> {
         request: &Request<'_>,
         placement: Placement,
         may_be_discarded: bool,
+        made: Option<Result>,
     ) -> Result<(), SendError> {
         let client = &self.connection.client;
         let chunks = Chunks::plan(
@@ -168,6 +240,9 @@ impl Open<'_> {
             client.room_for_unbounded(),
         );
         let chunks = chunks.map_err(SendError::Unsendable)?;
+        if let count @ 1.. = self.state.regions.shortfall(chunks.segments) {
+            made.ok_or(SendError::LacksRegions(count))??;
+        }
         let staging = match placement {
             Placement::Staged => self.stage(&chunks)?,
             Placement::Direct => Staging::default(),
@@ -180,6 +255,7 @@ impl Open<'_> {
         if submitted.is_ok() {
             call.staging = staging;
             call.is_direct = placement == Placement::Direct;
+            call.is_synchronous = request.is_killable();
             call.is_resent = request.is_resent();
             call.may_be_discarded = may_be_discarded;
             call.may_need_room = chunks.may_need_room;
@@ -252,7 +328,7 @@ impl Open<'_> {
             client.statistics.long_calls.add(1);
         }
         client.statistics.traffic.sent(len + plan.read.len());
-        client.statistics.bytes_copied_out.add(copied);
+        client.statistics.bytes_copied_out.add_in_turn(copied);
         Ok(())
     }
 }
@@ -460,7 +536,6 @@ impl Open<'_> {
                 statistics
                     .local_invalidates
                     .add(call.regions.invalidate(self.qp.send(), xid));
-                self.finish_call(xid);
             }
             Fence::Deregister => {
                 if let Err(error) = call.regions.deregister(self.qp.send()) {
@@ -468,36 +543,86 @@ impl Open<'_> {
                         .endpoint
                         .end(Reason::Failed(Action::DeregisterMemory, error));
                 }
-                let before = self.state.regions.count();
-                self.finish_call(xid);
-                statistics.count_regions(before, self.state.regions.count());
-                if self.state.regions.count() < before {
-                    pools::fill_reserve(self);
-                }
             }
         }
+        self.finish_call(xid);
     }
 }
 
 // 4. Its RPC is completed.
 impl Open<'_> {
-    /// If a call has its reply and is fenced, gives back its credit and completes its RPC.
+    /// If a call has its reply and is fenced, gives back its credit and has its RPC completed.
     fn finish_call(&mut self, xid: u32) {
-        let Some((reply, staging)) = self.state.calls.take_finished(xid, &mut self.state.regions)
-        else {
+        let Some(mut call) = self.state.calls.take_finished(xid) else {
+            // An RPC that has ended may be waiting for its pages.
+            if let Some(call) = self.state.calls.get(xid) {
+                call.regions.unmap();
+            }
             return;
         };
-        if let Some(reply) = reply {
-            if let Some(request) = self.connection.client.xprt.lookup(xid) {
-                self.complete(xid, request, &reply, &staging);
+        let reply = call.reply.as_ref().filter(|_| !call.is_abandoned());
+        let placed = match reply.map(|reply| reply.location) {
+            Some(Ok(ReplyLocation::Data(placed) | ReplyLocation::Whole(placed))) => placed,
+            _ => 0,
+        };
+        let statistics = &self.connection.client.statistics;
+        statistics.bytes_placed.add_in_turn(placed);
+        statistics.traffic.received_in_chunks(placed);
+        // A short reply to the only call holds up no other, and is spared a second turn of the lock.
+        if self.calls_with_memory() == 1 && placed <= SHORT_REPLY {
+            self.connection.deliver(&mut call);
+            return self.retire(call);
+        }
+        let finished = self.errands.get_or_insert_with(|| Finished {
+            calls: Fifo::default(),
+            _lease: self.qp.send().lease(),
+        });
+        finished.calls.push_back(call);
+    }
+
+    /// Takes back the memory of a call that has been delivered.
+    fn retire(&mut self, mut call: Node<Call>) {
+        let before = self.state.regions.count();
+        call.regions.release(&mut self.state.regions);
+        mem::take(&mut call.staging).release(&mut self.state.spare_pages);
+        self.state.calls.retire(call);
+        let after = self.state.regions.count();
+        if after < before {
+            self.connection
+                .client
+                .statistics
+                .count_regions(before, after);
+            pools::fill_reserve(self);
+        }
+    }
+}
+
+/// Completes the RPCs of the calls that a step has finished. The endpoint is not locked.
+pub(super) fn deliver_all(endpoint: ArcBorrow<'_, Endpoint<Connection>>, mut finished: Finished) {
+    for call in finished.calls.iter_mut() {
+        endpoint.connection.deliver(call);
+    }
+    endpoint.locked_then_post(|open| {
+        while let Some(call) = finished.calls.pop_front() {
+            open.retire(call);
+        }
+        Ok(())
+    });
+}
+
+impl Connection {
+    /// Gives a finished call's pages and its reply to its RPC, unless that has ended.
+    fn deliver(&self, call: &mut Call) {
+        call.regions.unmap();
+        if let Some(reply) = call.reply.take().filter(|_| !call.is_abandoned()) {
+            if let Some(request) = self.client.xprt.lookup(call.xid) {
+                self.complete(call.xid, request, &reply, &call.staging);
             }
         }
-        staging.release(&mut self.state.spare_pages);
     }
 
     fn complete(&self, xid: u32, request: AwaitingReply<'_>, reply: &Reply, staging: &Staging) {
-        let id = self.connection.client.id;
-        let statistics = &self.connection.client.statistics;
+        let (id, statistics) = (self.client.id, &self.client.statistics);
         let inline = &reply.message.as_ref()[reply.header_len..];
         // The server could still have changed a Reply chunk until now.
         let location = reply.location.and_then(|location| {
@@ -512,8 +637,6 @@ impl Open<'_> {
         });
         let mut len = inline.len();
         if let Ok(ReplyLocation::Data(placed) | ReplyLocation::Whole(placed)) = location {
-            statistics.bytes_placed.add(placed);
-            statistics.traffic.bytes_received.add(placed);
             len += placed;
         }
         statistics.bytes_copied_in.add(inline.len());
@@ -532,7 +655,7 @@ impl Open<'_> {
                     ProtoError::ErrVers => trace::xprtrdma_err_vers(id, xid, &why),
                     _ => trace::xprtrdma_reply_hdr_err(id, xid, &why),
                 }
-                self.connection.log_failure(xid, why);
+                self.log_failure(xid, why);
                 request.fail(EIO);
             }
         }
@@ -544,6 +667,8 @@ impl Open<'_> {
     /// Does all that the step has made possible.
     pub(super) fn post(&mut self) -> Result<Posted, Reason> {
         let in_flight = self.state.calls.len();
+        let has_synchronous = self.state.calls.has_synchronous();
+        (self.connection.has_synchronous_call).store(has_synchronous, Relaxed);
         let receives = self.post_receives(in_flight + self.state.slack)?;
         let sends = self.post_sends()?;
         self.connection

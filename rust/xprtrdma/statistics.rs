@@ -66,13 +66,13 @@ pub(super) struct Statistics {
 
 impl Statistics {
     pub(super) fn offered(&self, kind: ChunkKind, bytes: usize) {
-        self.registrations.add(1);
+        self.registrations.add_in_turn(1);
         match kind {
-            ChunkKind::Read => return self.read_segments.add(1),
-            ChunkKind::Write => self.write_segments.add(1),
-            ChunkKind::Reply => self.reply_segments.add(1),
+            ChunkKind::Read => return self.read_segments.add_in_turn(1),
+            ChunkKind::Write => self.write_segments.add_in_turn(1),
+            ChunkKind::Reply => self.reply_segments.add_in_turn(1),
         }
-        self.bytes_offered.add(bytes);
+        self.bytes_offered.add_in_turn(bytes);
     }
 
     /// Notes that the connection's regions went from `before` to `after`.

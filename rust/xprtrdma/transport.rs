@@ -9,6 +9,7 @@ use super::{
         Connection,
         CALLBACK_CREDITS, //
     },
+    rpc,
     settings,
     shared::ClientShared, //
 };
@@ -154,11 +155,8 @@ impl Transport for Client {
     }
 
     fn send_request(&self, request: &Request<'_>) -> Result {
-        let sent = self.endpoint().and_then(|endpoint| {
-            endpoint
-                .as_arc_borrow()
-                .locked_then_post(|open| open.send_call(request))
-        });
+        let sent = (self.endpoint())
+            .and_then(|endpoint| rpc::send_request(endpoint.as_arc_borrow(), request));
         // While an endpoint is being torn down, tasks wait for that to finish.
         sent.unwrap_or_else(|| Err(self.shared.xprt.block()))
     }

@@ -20,6 +20,7 @@ use crate::{
     },
     sunrpc::{
         compat::PageArrays,
+        loan::Loan,
         Flags,
         SvcCall,
         SvcRqst,
@@ -201,11 +202,21 @@ impl<S: Server> Ops<S> {
                 return 0;
             };
             arrays.divide(thread);
-            reply_pages::clear(thread, arrays, call.gap_reach);
+            let loan = call.loan.take();
+            if call.gap_reach == 0 {
+                let loan = loan.or_else(|| Node::new(Loan::default()).ok());
+                call.loan =
+                    loan.and_then(|mut loan| loan.begin(thread, call.reach).ok().and(Some(loan)));
+            }
+            if call.loan.is_none() {
+                reply_pages::clear(thread, arrays, call.gap_reach);
+            }
             // There are no privileged ports to check, and the reply cache wants some protocol.
             let flags = Flags::at(&raw mut (*thread).rq_flags);
-            flags.set(bindings::RQ_SECURE);
-            flags.clear(bindings::RQ_LOCAL);
+            if !flags.test(bindings::RQ_SECURE) || flags.test(bindings::RQ_LOCAL) {
+                flags.set(bindings::RQ_SECURE);
+                flags.clear(bindings::RQ_LOCAL);
+            }
             (*thread).rq_prot = bindings::RPCRDMA_IPPROTO_MAX;
             bindings::svc_xprt_copy_addrs(thread, xprt);
             (*thread).rq_arg.len as c_int
@@ -240,6 +251,7 @@ impl<S: Server> Ops<S> {
             let Some(SvcCall {
                 message: Some(message),
                 gap_reach,
+                loan,
                 state,
                 ..
             }) = Self::call(thread)
@@ -254,7 +266,12 @@ impl<S: Server> Ops<S> {
                 let reply = XdrBuf::new(&raw const (*thread).rq_res, None, true);
                 S::sendto(Self::owner(xprt), message.as_ref(), state, &reply);
             }
-            reply_pages::give_up(thread, *gap_reach);
+            // A deferred call's loan was to an earlier thread.
+            let loan = loan.as_mut().filter(|_| (*thread).rq_deferred.is_null());
+            match loan.is_some_and(|loan| loan.end(thread)) {
+                true => reply_pages::keep(thread),
+                false => reply_pages::give_up(thread, *gap_reach),
+            }
         }
         0
     }

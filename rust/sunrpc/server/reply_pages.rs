@@ -3,8 +3,8 @@
 //! Keeping other clients' bytes out of the pages in which a server thread builds its reply.
 //!
 //! nfsd can leave a gap between two results of a COMPOUND, and can write past the pages that it
-//! says it has used. So no page is kept from one reply to the next, and those that could show
-//! through a gap are cleared first.
+//! says it has used. So a thread keeps no page that a reply lies in, nor any that a reply with
+//! several results can reach, and those that could show through a gap are cleared first.
 //!
 //! # Examples
 //!
@@ -23,17 +23,6 @@ use crate::{
         PageArrays, //
     }, //
 };
-use core::ops::Range;
-use kernel::page::PAGE_SIZE;
-
-/// How many pages `reach` bytes may touch: the head's, theirs, and one that a READ overshoots by.
-fn count(pages: &Range<*mut *mut bindings::page>, reach: usize) -> usize {
-    let all = (pages.end.addr() - pages.start.addr()) / size_of::<*mut bindings::page>();
-    match reach {
-        0 => 1,
-        _ => all.min(reach.div_ceil(PAGE_SIZE) + 2),
-    }
-}
 
 /// Clears the head's page, and those for `reach` more bytes.
 ///
@@ -43,11 +32,11 @@ fn count(pages: &Range<*mut *mut bindings::page>, reach: usize) -> usize {
 pub(super) unsafe fn clear(thread: *mut bindings::svc_rqst, arrays: PageArrays, reach: usize) {
     // SAFETY: sunrpc has just put a page of the thread's own in each entry of the array.
     unsafe {
-        let pages = compat::reply_pages(thread);
+        let pages = compat::reply_pages(thread, reach);
         let first =
             usize::from(arrays.renews_first_page() && bindings::rpcrdma_new_pages_are_clear());
-        for index in first..count(&pages, reach) {
-            bindings::rpcrdma_clear_page(*pages.start.add(index));
+        for page in pages.iter().skip(first) {
+            bindings::rpcrdma_clear_page(*page);
         }
     }
 }
@@ -73,17 +62,22 @@ pub(super) unsafe fn give_up(thread: *mut bindings::svc_rqst, reach: usize) {
     // SAFETY: sunrpc drops and replaces the entries before `rq_next_page`, which stays in the
     // array.
     unsafe {
-        let reply = &(*thread).rq_res;
-        let pages = compat::reply_pages(thread);
-        let touched = pages.start.add(count(&pages, reach));
-        let mut next = (*thread).rq_next_page.max(touched);
-        // The GETACL encoders use pages without saying so.
-        let used = ((reply.page_base + reply.page_len) as usize).div_ceil(PAGE_SIZE);
-        let end = reply.pages.wrapping_add(used);
-        if reply.page_len > 0 && (next..=pages.end).contains(&end) {
-            next = end;
-        }
-        (*thread).rq_next_page = next;
+        let touched = compat::reply_pages(thread, reach).len();
+        let count = touched.max(compat::used_reply_pages(thread));
+        (*thread).rq_next_page = (*thread).rq_respages.add(count);
+        compat::give_up_call_pages(thread);
+    }
+}
+
+/// Has sunrpc keep the pages for the next reply, since this one lies in none of them.
+///
+/// # Safety
+///
+/// `thread` is the current thread's, and is done with its reply.
+pub(super) unsafe fn keep(thread: *mut bindings::svc_rqst) {
+    // SAFETY: sunrpc drops and replaces only the entries before `rq_next_page`.
+    unsafe {
+        (*thread).rq_next_page = (*thread).rq_respages;
         compat::give_up_call_pages(thread);
     }
 }

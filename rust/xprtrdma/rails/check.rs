@@ -145,6 +145,7 @@ impl EndpointOps for Check {
     type State = Greeting;
     type Spare = ();
     type Tag = ();
+    type Errands = ();
 
     fn step(
         endpoint: ArcBorrow<'_, Endpoint<Self>>,
@@ -192,6 +193,12 @@ impl EndpointOps for Check {
 
     fn post(open: &mut OpenEndpoint<'_, Self>) -> Result<Posted, Reason> {
         Ok(open.post_receives(1)?.max(open.post_sends()?))
+    }
+
+    fn run_errands(_: ArcBorrow<'_, Endpoint<Self>>, (): ()) {}
+
+    fn in_flight(_: &Greeting) -> usize {
+        1
     }
 
     fn take_spare(_: &mut Greeting) {}

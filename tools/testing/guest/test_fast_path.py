@@ -66,7 +66,9 @@ def test_idle_connection_wakes_nfsd_itself(pair):
 
 @pytest.mark.slow
 def test_small_calls_allocate_nothing(pair):
+    """With more threads, one may need a page for its reply before the last has given one back."""
     mount = Transport("rust").mount(pair)
+    pair.server.write("/proc/fs/nfsd/threads", "1\n")
 
     def allocations(job):
         with (

@@ -49,7 +49,7 @@ def test_a_read_a_write_and_their_regions(pair):
     read = first(near, "xprtrdma_chunk_write")
     region = {"handle": read.field("handle")}
     assert story(near, "xprtrdma_", **region) == [
-        *("mr_map", "mr_fastreg", "chunk_write", "mr_reminv", "mr_unmap", "decode_seg")
+        *("mr_map", "mr_fastreg", "chunk_write", "mr_reminv", "decode_seg", "mr_unmap")
     ]
     assert story(far, "svcrdma_", **region) == ["decode_wseg", "encode_wseg"]
     assert "post_write_chunk" in story(far, "svcrdma_", xid=read.field("xid"))

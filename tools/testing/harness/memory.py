@@ -34,6 +34,15 @@ def in_use(guest: Guest) -> int:
     return info["MemTotal"] - info["MemFree"] - info["Cached"] - info["AnonPages"]
 
 
+def allocated(guest: Guest) -> dict[str, int]:
+    """KiB in small allocations, and in pages that no counter of /proc/meminfo explains."""
+    info = meminfo(guest)
+    caches = [line.split() for line in guest.read("/proc/slabinfo").splitlines()]
+    small = sum(int(c[1]) * int(c[3]) for c in caches if c[0].startswith(("kmalloc", "rpcrdma")))
+    known = ("MemFree", "Slab", "Cached", "AnonPages", "PageTables", "KernelStack")
+    return {"kmalloc": small // 1024, "pages": info["MemTotal"] - sum(info[key] for key in known)}
+
+
 def asked_by_the_transport(event: Event) -> bool:
     """Whether the allocator's caller is rpcrdma, or the core's rdma_rw working for it."""
     callers = (f for f in event.stack if "[" in f or not ALLOCATOR.search(f.split("+")[0]))

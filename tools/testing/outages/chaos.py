@@ -59,7 +59,9 @@ class Chaos:
         rig.abandons_calls = True
         pair = rig.pair
         pair.server.nfsd.use_disk()
-        mounts = [pair.mount(version, path=f"/mnt/v{version}") for version in ("3", "4.2")]
+        # Small transfers keep many calls in flight, so that faults meet work that is held back.
+        sizes = {"3": "rsize=32768,wsize=4096", "4.2": ""}
+        mounts = [pair.mount(version, sizes[version], path=f"/mnt/v{version}") for version in sizes]
         self._works = [Workload(mount, pair.server, workers=2, seed=seed) for mount in mounts]
         self._rails = Rails(rig)
         address = self._rails.wires[1].server

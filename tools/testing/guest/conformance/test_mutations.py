@@ -10,7 +10,7 @@ import time
 import pytest
 
 from harness.fault import Faults
-from harness.memory import meminfo
+from harness.memory import allocated
 from harness.worker import pattern
 from peer.fuzz import CallFuzzer, ReplyFuzzer
 
@@ -26,20 +26,11 @@ WARM_UP = 120
 SLACK = {"kmalloc": 1024, "pages": 8192}
 
 
-def memory(guest):
-    """KiB in small allocations, and in pages that no counter of /proc/meminfo explains."""
-    info = meminfo(guest)
-    caches = [line.split() for line in guest.read("/proc/slabinfo").splitlines()]
-    small = sum(int(c[1]) * int(c[3]) for c in caches if c[0].startswith(("kmalloc", "rpcrdma")))
-    known = ("MemFree", "Slab", "Cached", "AnonPages", "PageTables", "KernelStack")
-    return {"kmalloc": small // 1024, "pages": info["MemTotal"] - sum(map(info.get, known))}
-
-
 def assert_memory_returns(guest, before):
     growth = {}
 
     def returned():
-        growth.update({kind: now - before[kind] for kind, now in memory(guest).items()})
+        growth.update({kind: now - before[kind] for kind, now in allocated(guest).items()})
         return all(growth[kind] <= slack for kind, slack in SLACK.items())
 
     try:
@@ -91,7 +82,7 @@ def test_server_survives_mutated_calls(bystander, stage):
         return fuzzer
 
     run(WARM_UP, ~SEED)
-    before, began = memory(stage.server), time.monotonic()
+    before, began = allocated(stage.server), time.monotonic()
     fuzzer = run(COUNT, SEED)
     print(f"{fuzzer.delivered} calls in {time.monotonic() - began:.0f} s: {dict(fuzzer.outcomes)}")
     assert min(fuzzer.outcomes[kind] for kind in ("RPC reply", "error 2")) > COUNT / 20
@@ -129,7 +120,7 @@ def test_client_survives_mutated_replies(bystander, stage, server):
         return fuzzer
 
     run(WARM_UP, ~SEED)
-    before, began = memory(stage.client), time.monotonic()
+    before, began = allocated(stage.client), time.monotonic()
     connections, bad = len(server.connections), stage.ours and status(stage)["bad_messages"]
     fuzzer = run(COUNT, SEED)
     lost = len(server.connections) - connections - 2

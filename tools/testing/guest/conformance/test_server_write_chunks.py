@@ -8,6 +8,7 @@ from random import randbytes
 
 import pytest
 
+from harness.memory import allocated
 from peer import nfs3, nfs4, rpc
 from peer.requester import inline, reduce
 from peer.wire import ERR_CHUNK, MSG, NOMSG, lengths
@@ -196,3 +197,15 @@ def test_deferred_call_keeps_its_chunks(stage, peer, handle):
         with pytest.raises(TimeoutError):
             peer.answer(timeout=6)
     assert peer.answer().written == [DATA[:9001]]
+
+
+@pytest.mark.slow
+def test_large_replies_in_many_small_segments_leave_nothing_behind(stage, peer):
+    """A reply of this size is mapped ahead, in entries that are made for it."""
+    data = randbytes(48 * 4096)
+    call = nfs3.read(stage.file(data), len(data))
+    before = allocated(stage.server)["kmalloc"]
+    for _ in range(120):
+        chunk = peer.offer(*[4096] * 48, one_key=True)
+        assert peer.exchange(inline(call, writes=[chunk])).written == [data]
+    assert allocated(stage.server)["kmalloc"] - before < 1024

@@ -80,6 +80,16 @@ def test_gap_shows_nothing_of_ours_over_tcp(stage, peer, files):
 
 
 @pytest.mark.stock_only
+def test_gap_shows_nothing_of_a_lone_result_over_tcp(stage, peer, files):
+    """Unlike a READ, a READLINK writes to the thread's own page, which must not come back."""
+    _, public = files
+    link = stage.handle(stage.named_link(SECRET * 500))
+    for first in (100, 4200, 8300):
+        assert SECRET in over_rdma(peer, nfs3.readlink(link))
+        assert_only_its_own(stage.tcp.call(gapped(public, first)))
+
+
+@pytest.mark.stock_only
 def test_gap_shows_nothing_of_an_inline_call_over_tcp(stage, files):
     """What exceeds a page is copied to the thread's own, and older kernels reply from those."""
     secret, public = files

@@ -8,7 +8,6 @@ import time
 import pytest
 
 from harness.fault import Traits
-from harness.trace import probe, tracing
 from outages.allocations import Allocations
 from outages.chaos import CONNECT_VERBS, IO_VERBS, QP_EVENTS
 from outages.scenarios import FOR_EVER
@@ -87,17 +86,6 @@ def test_failed_completion_names_its_request_status_and_vendor_error(rig):
     ending = "(local length error); Receive, status 1, vendor error 0x0"
     assert rig.client.lines(re.escape(ending))
     assert rig.pair.client.connection("client")["last_error"].endswith(ending)
-
-
-def test_interrupts_are_moderated_where_the_driver_asks_for_that(rig):
-    """KUnit checks what `rdma_dim` then does, since an emulated load is too light to move it."""
-    rig.start().client.set_traits(Traits(moderation=True))
-    work = rig.run(rig.pair.mount("3"), "small", 8)
-    for guest in rig.pair.guests:
-        with tracing(guest, {probe(guest, "rdma_dim"): ""}) as samples:
-            work.advance(20)
-        assert any("[rpcrdma]" in "".join(s.stack) for s in samples) == (guest.name == "client")
-    work.finish()
 
 
 @pytest.mark.parametrize("provider", ["rxe", "siw"])

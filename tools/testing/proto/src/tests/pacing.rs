@@ -79,6 +79,22 @@ fn the_grant_grows_only_with_use_and_shrinks_without_receives() {
 }
 
 #[test]
+fn the_grant_shrinks_to_twice_what_is_in_use_and_never_grows_by_that() {
+    let mut grant = Grant::new(128, 4);
+    (0..100).for_each(|_| grant.call_arrived());
+    let mut after = |ended: usize, dropped: usize| {
+        (0..ended).for_each(|_| grant.call_ended());
+        (0..dropped).for_each(|_| grant.call_dropped());
+        grant.shrink();
+        grant.value(1000)
+    };
+    assert_eq!([after(0, 0), after(70, 10), after(30, 0)], [128, 80, 32]);
+    assert_eq!(grant.receives(), 128 + 4);
+    grant.announce();
+    assert_eq!(grant.receives(), 32 + 4);
+}
+
+#[test]
 fn the_window_is_never_zero_and_never_above_the_request() {
     assert_eq!(
         [0, 1, 64, u32::MAX].map(|granted| window(128, granted)),

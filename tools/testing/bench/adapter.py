@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from harness import EXPORT, Guest, Kernel, Pair
 from harness.fault import Faults, Traits
 
-from .cost import measure
+from .cost import imitate_adapter, measure
 from .jobs import JOBS, MIB, Row, Transport
 
 
@@ -26,10 +26,7 @@ def demands(kernel: Kernel, jobs: Sequence[str], *, large_folios: bool = False) 
     """The IOMMU is strict, so each mapping ends in one flush. A run is a piece of a mapping that is
     contiguous in memory, and takes one walk of the IOMMU's page tables."""
     with Pair(kernel, single=True, icount=True) as pair:
-        faults = Faults(pair.client).load()
-        faults.use_strict_driver("rxe", "iommu")
-        faults.give_rxe_own_threads()
-        faults.set_traits(Traits(moderation=True))
+        imitate_adapter(pair.client, "iommu").set_traits(Traits(moderation=True))
         for transport in map(Transport, ("c", "rust")):
             mount = transport.mount(pair)
             if large_folios:

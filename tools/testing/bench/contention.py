@@ -4,8 +4,9 @@
 from collections.abc import Iterator, Sequence
 
 from harness import Kernel, Pair
-from harness.fault import Faults, Traits
+from harness.fault import Traits
 
+from .cost import imitate_adapter
 from .footprint import connect, finish
 from .jobs import JOBS, MIB, Load, Row, Transport, run_once
 
@@ -18,10 +19,7 @@ RIVALS = 2
 def rounds(kernel: Kernel) -> Iterator[tuple[Pair, Transport]]:
     """An adapter does not wait for a processor, so rxe's threads come before all others."""
     with Pair(kernel, single=True, icount=True) as pair:
-        faults = Faults(pair.client).load()
-        faults.use_strict_driver("rxe", "none")
-        faults.give_rxe_own_threads(nice=-20)
-        faults.set_traits(Traits(moderation=True))
+        imitate_adapter(pair.client, nice=-20).set_traits(Traits(moderation=True))
         for transport in map(Transport, ("c", "rust")):
             yield pair, transport
             finish(pair)

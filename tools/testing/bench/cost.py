@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from harness import Guest, Kernel, Mount, Pair
-from harness.fault import Faults
+from harness.fault import Dma, Faults
 
 from .jobs import JOBS, Load, Row, Transport, Workload, context_switches
 
@@ -43,6 +43,18 @@ def with_ratios(rows: list[Row]) -> list[Row]:
         if reference := of_c.get((row["job"], row["provider"])):
             row["ratio_to_c"] = float(row["instructions"]) / float(reference)
     return rows
+
+
+def by_job(rows: list[Row], jobs: Sequence[str]) -> list[Row]:
+    return with_ratios(sorted(rows, key=lambda row: jobs.index(str(row["job"]))))
+
+
+def imitate_adapter(guest: Guest, dma: Dma = "none", nice: int = 0) -> Faults:
+    """Gives the guest the strict rxe, on threads that the transport does not share."""
+    faults = Faults(guest).load()
+    faults.use_strict_driver("rxe", dma)
+    faults.give_rxe_own_threads(nice)
+    return faults
 
 
 def in_one_guest(
@@ -101,4 +113,4 @@ def with_one_end_replaced(kernel: Kernel, jobs: Sequence[str]) -> list[Row]:
     with Pair(kernel, icount=True) as pair:
         names = ("c", "rust-client", "rust-server")
         rows = [row for name in names for row in run(pair, Transport(name))]
-    return with_ratios(sorted(rows, key=lambda row: jobs.index(str(row["job"]))))
+    return by_job(rows, jobs)

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from harness import Kernel, Pair
-from harness.fault import Dma, Faults
+from harness.fault import Dma
 
-from .cost import pin_neighbours, with_ratios
+from .cost import by_job, imitate_adapter, pin_neighbours
 from .footprint import connect, finish
 from .jobs import JOBS, Load, Row, Transport
 from .meter import Account, Meter
@@ -29,9 +29,7 @@ def metered(
     """Boots the pair, and gives the client guest's instructions for each operation of each job."""
     meter = Meter(pair.client)
     with pair:
-        faults = Faults(pair.client).load()
-        faults.use_strict_driver("rxe", dma)
-        faults.give_rxe_own_threads()
+        imitate_adapter(pair.client, dma)
         for transport in transports:
             mount = transport.mount(pair)
             if pair.client is not pair.server:
@@ -53,10 +51,6 @@ def summary(each: dict[Account, float], sides: Sequence[str]) -> Row:
         row[f"{side}_locked"] = sum(count for account, count in own if account.is_locked)
         row[f"{side}_poller"] = sum(count for account, count in own if account.is_polling)
     return row
-
-
-def by_job(rows: list[Row], jobs: Sequence[str]) -> list[Row]:
-    return with_ratios(sorted(rows, key=lambda row: jobs.index(str(row["job"]))))
 
 
 def both_ends(kernel: Kernel, jobs: Sequence[str], dma: Dma = "none") -> list[Row]:

@@ -103,14 +103,16 @@ def in_the_lab(args: argparse.Namespace) -> dict[str, object]:
         "client": lambda: host.client_alone(kernel, jobs),
         "adapter": lambda: adapter.demands(kernel, jobs),
         "large_folios": lambda: adapter.demands(kernel, ["read-1m"], large_folios=True),
-        "busy": lambda: contention.with_busy_processors(kernel, args.jobs or contention.JOB_NAMES),
+        "busy": lambda: contention.with_busy_processors(kernel, args.jobs),
         "fairness": lambda: contention.beside_a_stream(kernel),
         "sharing": lambda: host.shared_lines(kernel, args.jobs or footprint.SMALL_JOBS, compared),
         "allocations": lambda: footprint.allocations(kernel),
         "memory": lambda: footprint.memory(kernel),
         "scaling": lambda: footprint.scaling(kernel),
         "spread": lambda: speed.spread(kernel),
-        "throughput": lambda: speed.throughput(kernel, args.jobs or speed.JOB_NAMES, transports),
+        "throughput": lambda: speed.throughput(
+            kernel, args.jobs or speed.JOB_NAMES, compared if is_whole else transports
+        ),
         "rails": lambda: rails.gain(kernel),
         "rails_cost": lambda: rails.cost(kernel, jobs),
         "monitoring": lambda: monitoring.at_scale(kernel),

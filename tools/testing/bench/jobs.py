@@ -20,11 +20,15 @@ class Workload(NamedTuple):
     size: int
     depth: int
     repeats: int
+    #: It sleeps for up to so many microseconds before each operation.
+    pause: int = 0
 
     def command(self, folders: Sequence[object]) -> str:
         """Runs load/timed.c in folders that `populate` has filled."""
         name = "directory" if self.operation == "readdir" else "file"
-        return load("timed", *self, *(f"{folder}/{name}" for folder in folders))
+        *arguments, pause = self
+        paths = (f"{folder}/{name}" for folder in folders)
+        return load("timed", f"--pause={pause}", *arguments, *paths)
 
     def times(self, factor: float) -> "Workload":
         return self._replace(repeats=max(self.depth, round(self.repeats * factor)))
@@ -117,6 +121,10 @@ class Load:
         self._process.send("\n")
         elapsed, p99 = map(int, self._process.readline(600).split())
         return elapsed / self._job.repeats, p99
+
+    def latencies(self) -> list[int]:
+        """The nanoseconds of each operation, once the block has been left."""
+        return list(map(int, self._process.stdout.split()[-self._job.repeats :]))
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Two guests with two processors each, against the clock. This measures the host as well."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -10,18 +11,24 @@ from harness.trace import probe, tracing
 from .jobs import JOBS, Row, Transport, rates, run_once
 
 JOB_NAMES = ["read-4k", "write-4k", "read-1m", "write-1m"]
+ROUNDS = 5
 
 
 def throughput(kernel: Kernel, jobs: Sequence[str], transports: Sequence[Transport]) -> list[Row]:
-    rows: list[Row] = []
+    """The host's speed drifts, so the transports take turns. Gives each one's median run."""
+    runs: dict[tuple[str, Transport], list[tuple[float, int]]] = {
+        key: [] for key in itertools.product(jobs, transports)
+    }
     with Pair(kernel) as pair:
-        for transport in transports:
+        for transport in [*transports] * ROUNDS:
             mount = transport.mount(pair)
             for name in jobs:
-                figures = rates(JOBS[name], *run_once(JOBS[name], mount))
-                rows.append({"job": name, **transport.label(), **figures})
+                runs[name, transport].append(run_once(JOBS[name], mount))
             pair.reset()
-    return sorted(rows, key=lambda row: jobs.index(str(row["job"])))
+    return [
+        {"job": name, **transport.label(), **rates(JOBS[name], *sorted(times)[ROUNDS // 2])}
+        for (name, transport), times in runs.items()
+    ]
 
 
 def spread(kernel: Kernel) -> Iterator[Row]:

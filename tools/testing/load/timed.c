@@ -2,12 +2,16 @@
 /*
  * Repeats one operation, and times only that.
  *
- * Usage: load timed read|write|getattr|readdir SIZE DEPTH COUNT PATH...
+ * Usage: load timed [--pause=US] read|write|getattr|readdir SIZE DEPTH COUNT PATH...
  *
  * It warms up, prints "ready", and waits for a line on stdin. It then prints
  * the nanoseconds that COUNT operations took and their 99th percentile, and
  * waits again, so that counters read at those two stops hold nothing else.
- * Reads and writes take the paths in turn. The others use the first.
+ * Last it prints the latency of each operation, in nanoseconds.
+ *
+ * Reads and writes take the paths in turn. The others use the first. With
+ * --pause, which needs a DEPTH of 1, it sleeps for up to so many microseconds
+ * before each operation.
  */
 #include "load.h"
 
@@ -19,7 +23,7 @@
 #define MAX_FILES 64
 
 static int fds[MAX_FILES], files, opcode, lists;
-static long size, depth;
+static long size, depth, longest_pause;
 static off_t file_size;
 static aio_context_t context;
 static char *buffers;
@@ -33,6 +37,14 @@ static int64_t now(void)
 	return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
+/* The time at which the next operation starts. */
+static int64_t after_pause(void)
+{
+	if (longest_pause)
+		usleep(random() % longest_pause);
+	return now();
+}
+
 static void submit(long slot, long number, int64_t *started)
 {
 	struct iocb request = {
@@ -44,7 +56,7 @@ static void submit(long slot, long number, int64_t *started)
 		.aio_offset = number * size % file_size,
 	}, *list = &request;
 
-	started[slot] = now();
+	started[slot] = after_pause();
 	if (syscall(SYS_io_submit, context, 1, &list) != 1)
 		err(1, "io_submit");
 }
@@ -74,7 +86,7 @@ static void metadata(long count)
 	struct statx attributes;
 
 	for (long i = 0; i < count; i++) {
-		int64_t started = now();
+		int64_t started = after_pause();
 
 		if (lists ? list_directory(fds[0], buffers, size) < 0 :
 			    statx(fds[0], "", fresh, STATX_BASIC_STATS, &attributes))
@@ -95,12 +107,16 @@ int timed(int argc, char **argv)
 	int64_t elapsed;
 	long count;
 
+	if (argc > 1 && sscanf(argv[1], "--pause=%ld", &longest_pause) == 1) {
+		argc--;
+		argv++;
+	}
 	if (argc < 6 || argc > 5 + MAX_FILES)
-		errx(2, "usage: load timed read|write|getattr|readdir SIZE DEPTH COUNT PATH...");
+		errx(2, "usage: load timed [--pause=US] OPERATION SIZE DEPTH COUNT PATH...");
 	size = atol(argv[2]);
 	depth = atol(argv[3]);
 	count = atol(argv[4]);
-	if (size < 1 || depth < 1 || depth > MAX_DEPTH || count < 1)
+	if (size < 1 || depth < 1 || depth > (longest_pause ? 1 : MAX_DEPTH) || count < 1)
 		errx(2, "SIZE, DEPTH or COUNT is out of range");
 	opcode = strcmp(argv[1], "write") ? IOCB_CMD_PREAD : IOCB_CMD_PWRITE;
 	lists = !strcmp(argv[1], "readdir");
@@ -130,5 +146,7 @@ int timed(int argc, char **argv)
 	qsort(latencies, count, sizeof(*latencies), ascending);
 	printf("%jd %jd\n", (intmax_t)elapsed, (intmax_t)latencies[(count * 99 - 1) / 100]);
 	getchar();
+	for (long i = 0; i < count; i++)
+		printf("%jd\n", (intmax_t)latencies[i]);
 	return 0;
 }

@@ -56,7 +56,7 @@ class Workload:
 
     def errors(self) -> list[str]:
         """The different errors that the application has seen, in words."""
-        return sorted(set(re.findall(r"^load:  \w+: (.*)", self._job.stderr, re.M)))
+        return sorted(set(re.findall(r"^load: \w+: (.*)", self._job.stderr, re.M)))
 
     def progress(self, timeout: float = DEADLINE) -> Counts:
         """Waits until every worker has done something new, with no error so far."""

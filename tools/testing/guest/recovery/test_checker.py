@@ -3,7 +3,7 @@
 
 import pytest
 
-from harness import GuestError
+from harness import EXPORT, GuestError
 
 # See fault/provoke.c for the letters.
 MISUSES = {
@@ -56,6 +56,19 @@ def test_dead_adapter_and_wrong_byte_are_seen_under_the_c_module(rig):
     rig.server.revive()
     with pytest.raises(GuestError, match="wrong bytes"):
         work.finish()
+
+
+def test_workload_counts_and_names_the_errors_that_it_gets(rig):
+    pair = rig.start().pair
+    work = rig.run(pair.mount("3"))
+    assert work.errors() == []
+
+    export = f"exportfs -o %s,insecure,no_root_squash,no_subtree_check,fsid=0 '*:{EXPORT}'"
+    pair.server.run(export % "ro")
+    pair.client.wait_until(lambda: "Read-only file system" in work.errors(), "a refused write")
+    pair.server.run(export % "rw")
+    with pytest.raises(GuestError, match=r"errors=[1-9]"):
+        work.progress()
 
 
 @pytest.mark.debug

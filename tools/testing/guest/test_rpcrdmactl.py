@@ -10,10 +10,21 @@ import pytest
 
 from harness import PORT
 from harness.ctl import CTL, NOBODY, causes, report
+from harness.trace import probe, tracing
 
 CHECKS = ["module", "modprobe", "device", "port", "address", "route", "listener", "connect", "call"]
 CHECKS += ["mountd"]
 MIB = 1 << 20
+# TCP's own connects keep off both ports. siw can share the second.
+HOLD_PORTS = """
+import signal, socket
+held, shared = socket.socket(), socket.socket()
+shared.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+held.bind(("", 3000))
+shared.bind(("", 3001))
+print()
+signal.pause()
+"""
 
 
 def diagnosis(guest, arguments, cause, status=1, prefix=""):
@@ -238,6 +249,23 @@ class Doctor:
 class TestDoctorOnSiw(Doctor):
     provider = "siw"
     tcp_only = no_device = "server-tcp-only-or-no-device"
+
+    def test_source_port_that_tcp_holds_is_no_fault(self, ends):
+        """rdma_cm never picks a port twice running, so one doctor begins with the held one."""
+        client, ports = ends.client, "/proc/sys/net/ipv4/ip_local_port_range"
+        holder = client.start(f"exec python3 -u <<END\n{HOLD_PORTS}END")
+        holder.readline()
+        do, undo = (f"echo {span} >{ports}" for span in ("3000 3001", client.read(ports).strip()))
+        with (
+            changed(client, do, undo),
+            tracing(client, {probe(client, "iw_cm_connect"): ""}, stacks=False) as connects,
+        ):
+            runs = [client.run(f"{CTL} --json doctor server", check=False) for _ in range(2)]
+        holder.kill()
+        for run in runs:
+            checks = json.loads(run.stdout)["checks"]
+            assert ("call", "ok") in [(check["check"], check["result"]) for check in checks], checks
+        assert len(connects) > len(runs)
 
 
 class TestDoctorOnRxe(Doctor):

@@ -28,6 +28,8 @@ pub const TCP_PORT: u16 = 2049;
 /// InfiniBand's reason for rejecting a connect to a port where nothing listens.
 const INVALID_SERVICE_ID: i32 = 8;
 const ENODEV: i32 = 19;
+/// Enough for a host on which TCP holds most of the ephemeral ports.
+const SOURCE_PORTS_TO_TRY: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct Clock {
@@ -199,7 +201,23 @@ fn walk(
     report(Some(&link), Outcome::Answered(version, found));
 }
 
+/// On iWARP the source port is TCP's too, but the connection manager picks it without asking TCP.
 fn attempt(server: SocketAddr, source: &Start, ports: &[Port], clock: Clock) -> Attempt {
+    let mut latest = attempt_once(server, source, ports, clock);
+    for _ in 1..SOURCE_PORTS_TO_TRY {
+        let is_taken = matches!(
+            &latest.outcome,
+            Outcome::Broken(_, error) if error.kind() == ErrorKind::AddrInUse
+        );
+        if !is_taken || clock.left() < clock.step {
+            break;
+        }
+        latest = attempt_once(server, source, ports, clock);
+    }
+    latest
+}
+
+fn attempt_once(server: SocketAddr, source: &Start, ports: &[Port], clock: Clock) -> Attempt {
     let (sender, reports) = mpsc::channel();
     let (source, ports) = (source.clone(), ports.to_vec());
     thread::spawn(move || {

@@ -152,7 +152,7 @@ strict-drivers: fault-module build/$(KERNEL)/strict/Kbuild
 	@$(LAB_KBUILD) M=/src/build/$(KERNEL)/strict \
 		KBUILD_EXTRA_SYMBOLS=/src/build/$(KERNEL)/fault/Module.symvers modules
 
-build/%/strict/Kbuild: tools/testing/fault/drivers/prepare
+build/%/strict/Kbuild: tools/testing/fault/drivers/prepare tools/testing/lab/mends.sh
 	@$(OFFLINE) $< $* $(@D)
 
 stable-modules:

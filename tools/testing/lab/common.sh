@@ -40,9 +40,3 @@ once() {
 		[ -e "$2" ] || step "$3" "/cache/$1.log" "$4"
 	} 9>"/cache/$1.lock"
 }
-
-# mend_siw FOLDER: in a copy of siw, has its socket callbacks keep softirqs out while they hold
-# sk_callback_lock. TCP also calls them from a process, and nests that lock in one for softirqs.
-mend_siw() {
-	sed -i -E 's/\bread_(un)?lock\(&sk->sk_callback_lock/read_\1lock_bh(\&sk->sk_callback_lock/' "$1"/*.c
-}

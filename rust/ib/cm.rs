@@ -317,12 +317,6 @@ impl CmId {
         })
     }
 
-    /// Says that data has arrived, in case the last message of the handshake was lost.
-    pub(crate) fn confirm(&self) {
-        // SAFETY: We own the id. In any other state than the one meant, this does nothing.
-        unsafe { bindings::rdma_notify(self.raw, bindings::IB_EVENT_COMM_EST) };
-    }
-
     /// Tells the peer of an established connection that it is over. No answer is awaited.
     pub(super) fn disconnect(&self) {
         // SAFETY: We own the id.

@@ -143,6 +143,15 @@ pub(super) fn attach(endpoint: ArcBorrow<'_, Endpoint<Connection>>, xprt: Arc<Sv
     }
 }
 
+/// Whether the client has ended the handshake, or has sent a message, which proves as much.
+///
+/// If its RTU was lost, the connection manager gets another by repeating its reply. We do not spare
+/// it that with `rdma_notify`: after that call, a connection that ends at once leaves the reply
+/// uncancelled, and destroying the id then holds up a worker and the device for over a minute.
+pub(super) fn has_come_up(endpoint: &Endpoint<Connection>) -> bool {
+    endpoint.connection.traffic.receives.get() > 0 || endpoint.is_established()
+}
+
 /// Takes the owner's next step, and returns the time until another is due.
 pub(super) fn step(
     endpoint: ArcBorrow<'_, Endpoint<Connection>>,
@@ -157,7 +166,7 @@ pub(super) fn step(
             unvalidated: Unvalidated::new(now),
         };
     }
-    if let (&Phase::Accepting { unvalidated, .. }, true) = (&*phase, endpoint.is_established()) {
+    if let (&Phase::Accepting { unvalidated, .. }, true) = (&*phase, has_come_up(&endpoint)) {
         *phase = Phase::Up {
             liveness: Liveness::new(),
             unvalidated,

@@ -209,12 +209,12 @@ impl Member for Endpoint<Connection> {
     fn write_status(&self, output: &Output<'_>) {
         let connection = &self.connection;
         let has_ended = self.has_ended();
-        let is_established = self.is_established();
+        let has_come_up = accept::has_come_up(self);
         let identity = Identity {
             id: connection.id,
             netns: self.netns(),
             role: "server",
-            state: match (has_ended, is_established) {
+            state: match (has_ended, has_come_up) {
                 (true, _) => "disconnected",
                 (false, true) => "connected",
                 (false, false) => "connecting",
@@ -230,7 +230,7 @@ impl Member for Endpoint<Connection> {
         ];
         connection
             .terms
-            .write(output, is_established && !has_ended, &caps);
+            .write(output, has_come_up && !has_ended, &caps);
         connection.traffic.write(output, &WAITS, self.oldest_call());
         write!(output, " queued={}", self.queued());
         write_stats(output, &[("regions", &connection.regions)]);

@@ -108,10 +108,11 @@ impl Open<'_> {
     pub(super) fn on_receive(&mut self, buffer: Buffer) -> Result<(), Reason> {
         let connection = self.connection;
         let len = buffer.as_ref().len();
-        if connection.traffic.receives.get() == 0 {
-            self.qp.pd().id().confirm();
-        }
+        let is_first = connection.traffic.receives.get() == 0;
         connection.traffic.received(len);
+        if is_first && !self.endpoint.is_established() {
+            self.endpoint.wake();
+        }
         connection.listener.service.count(Event::Receive);
         trace::svcrdma_wc_recv(connection.id, len);
 

@@ -231,11 +231,29 @@ static void forget_qp(struct ib_qp *ib)
 	qp->dev->objects--;
 }
 
+/*
+ * rxe queues a packet, and then schedules the QP's task with no reference of
+ * its own. It warns if the packet has been taken and the QP destroyed between
+ * the two. A QP in the reset state gets no new packets, and the second reset
+ * frees those that were on their way.
+ */
+static void stop_packets(struct ib_qp *ib)
+{
+	const struct ib_device_ops *real = &fault_device(ib->device)->real;
+	struct ib_qp_attr attr = { .qp_state = IB_QPS_RESET };
+
+	real->modify_qp(ib, &attr, IB_QP_STATE, NULL);
+	synchronize_rcu_expedited();
+	real->modify_qp(ib, &attr, IB_QP_STATE, NULL);
+}
+
 int fault_destroy_qp(struct ib_qp *ib, struct ib_udata *udata)
 {
 	int error;
 
 	forget_qp(ib);
+	if (ib->device->ops.driver_id == RDMA_DRIVER_RXE)
+		stop_packets(ib);
 	error = fault_device(ib->device)->real.destroy_qp(ib, udata);
 	/*
 	 * rxe finds a packet's QP under RCU, but the core frees the QP at once when

@@ -139,7 +139,7 @@ class Pair:
             self.check_consoles()
             self._forget_set_up()
         except Exception:
-            self._dump_blocked_tasks()
+            self.dump_blocked_tasks()
             self.power_off()
             raise
 
@@ -152,7 +152,7 @@ class Pair:
             if job.wait(300).stdout:
                 raise GuestError(f"kmemleak reported, on {job}")
 
-    def _dump_blocked_tasks(self) -> None:
+    def dump_blocked_tasks(self) -> None:
         for guest in self.guests:
             try:
                 if guest.alive:

@@ -71,6 +71,7 @@ def main() -> None:
         try:
             soak(pair, shares, args.seed)
         except (GuestError, OSError):
+            pair.dump_blocked_tasks()
             for guest in pair.guests:
                 path = pair.kernel.output / f"soak-{guest.name}.log"
                 path.write_text(guest.console.text())

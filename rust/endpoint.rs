@@ -377,14 +377,17 @@ impl<C: EndpointOps> Endpoint<C> {
         let mut resources = self.open.lock().take();
         let id = self.take_cm_id();
         let was_established = self.is_established();
-        if let Some(Resources { qp, .. }) = resources.as_mut().filter(|_| was_established) {
+        if let Some(Resources { qp, .. }) = &mut resources {
             if let Some(verdict) = self
                 .reason()
                 .and_then(|reason| ProbeVerdict::of(qp, reason))
             {
                 self.connection.on_probe_verdict(verdict);
             }
-            qp.disconnect();
+            // During the handshake it is dropping the id that tells the peer, with a reject.
+            if was_established {
+                qp.disconnect();
+            }
         }
         let spare = resources
             .as_mut()

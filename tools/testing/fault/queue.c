@@ -235,7 +235,8 @@ static void forget_qp(struct ib_qp *ib)
  * rxe queues a packet, and then schedules the QP's task with no reference of
  * its own. It warns if the packet has been taken and the QP destroyed between
  * the two. A QP in the reset state gets no new packets, and the second reset
- * frees those that were on their way.
+ * frees those that were on their way. The grace period does not cover those
+ * that a guest sends to itself.
  */
 static void stop_packets(struct ib_qp *ib)
 {

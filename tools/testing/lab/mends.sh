@@ -9,6 +9,8 @@ mend_siw() {
 	# An endpoint whose peer closes or times out before its MPA request keeps its first reference.
 	sed -i '/^\tcase SIW_CM_WORK_PEER_CLOSE:/,/^\tdefault:/ s/cep->listen_cep = NULL;/& siw_cep_put(cep);/' \
 		"$1/siw_cm.c"
+	# A socket that is not accepted yet points to its listener's endpoint, which its close would free.
+	sed -i '/^\tcase TCP_CLOSE_WAIT:/ a\\t\tif (cep->state == SIW_EPSTATE_LISTENING) break;' "$1/siw_cm.c"
 }
 
 # mend_iw_cm FOLDER: edits a copy of the RDMA core. Its iWARP connection manager drops the events of

@@ -262,6 +262,19 @@ impl CmId {
         unsafe { bindings::rdma_set_ack_timeout(self.raw, exponent) };
     }
 
+    /// Runs `start` while no event is delivered. The id's own handler must not call this.
+    ///
+    /// A device's removal cancels the request that the id's state names, and the state changes
+    /// before the request is queued. An address request that it missed would outlive the id.
+    fn with_handler_locked(&self, start: impl FnOnce() -> c_int) -> Result {
+        // SAFETY: We own the id.
+        unsafe { bindings::rdma_lock_handler(self.raw) };
+        let status = start();
+        // SAFETY: We own the id, and hold its lock.
+        unsafe { bindings::rdma_unlock_handler(self.raw) };
+        to_result(status)
+    }
+
     /// Starts looking for a device that reaches `peer`, which is that of `source` if one is given.
     pub(crate) fn resolve_address(
         &self,
@@ -277,13 +290,17 @@ impl CmId {
             .map_or(ptr::null_mut(), ptr::from_mut)
             .cast();
         let timeout = timeout as c_ulong;
-        // SAFETY: We own the id, the source is null or valid, and the addresses are copied.
-        to_result(unsafe { bindings::rdma_resolve_addr(self.raw, source, peer, timeout) })
+        self.with_handler_locked(|| {
+            // SAFETY: We own the id, the source is null or valid, and the addresses are copied.
+            // The lock keeps a removal out until there is a request to cancel.
+            unsafe { bindings::rdma_resolve_addr(self.raw, source, peer, timeout) }
+        })
     }
 
     pub(crate) fn resolve_route(&self, timeout: Millis) -> Result {
+        let timeout = timeout as c_ulong;
         // SAFETY: We own the id.
-        to_result(unsafe { bindings::rdma_resolve_route(self.raw, timeout as c_ulong) })
+        self.with_handler_locked(|| unsafe { bindings::rdma_resolve_route(self.raw, timeout) })
     }
 
     fn parameters(private_data: &[u8; 8], depths: ReadDepths) -> bindings::rdma_conn_param {
@@ -309,12 +326,7 @@ impl CmId {
     pub(crate) fn accept(&self, private_data: &[u8; 8], depths: ReadDepths) -> Result {
         let mut parameters = Self::parameters(private_data, depths);
         // SAFETY: We own the id, the parameters are copied, and the required lock is held.
-        to_result(unsafe {
-            bindings::rdma_lock_handler(self.raw);
-            let status = bindings::rdma_accept(self.raw, &mut parameters);
-            bindings::rdma_unlock_handler(self.raw);
-            status
-        })
+        self.with_handler_locked(|| unsafe { bindings::rdma_accept(self.raw, &mut parameters) })
     }
 
     /// Tells the peer of an established connection that it is over. No answer is awaited.

@@ -18,7 +18,8 @@
  *   bounce DEVICE             the same, and move each part of a page in a list
  *   node DEVICE NUMBER        put it on a NUMA node; undo that with -1 before it goes
  *   provoke DEVICE STEPS      misuse the verbs, to test the checker
- *   heal                      revive every device and forget each "fail"
+ *   hold                      hold up the next resolution of an address
+ *   heal                      revive every device, forget each "fail", end a "hold"
  *   zero                      clear the counters and the violations
  */
 #include "fault.h"
@@ -140,6 +141,7 @@ static int set_traits(char *args)
 static int heal(void)
 {
 	fault_revive_all();
+	fault_release_resolution();
 	guard(spinlock_irqsave)(&fault_lock);
 	memset(rules, 0, sizeof(rules));
 	return 0;
@@ -191,6 +193,8 @@ static int run(char *args)
 	if (!args) {
 		if (!strcmp(command, "heal"))
 			return heal();
+		if (!strcmp(command, "hold"))
+			return fault_hold_resolution();
 		return strcmp(command, "zero") ? -EINVAL : zero();
 	}
 	if (!strcmp(command, "fail"))
@@ -258,6 +262,7 @@ static int __init fault_init(void)
 static void __exit fault_exit(void)
 {
 	debugfs_remove(directory);
+	fault_release_resolution();
 	fault_unwatch_devices();
 	fault_drop_dma();
 	cancel_work_sync(&fault_doom_work);

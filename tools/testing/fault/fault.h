@@ -38,7 +38,7 @@ extern struct list_head fault_qps;
 	X(mappings) X(bounced_entries) X(iommu_mappings) X(gaps)	\
 	X(iommu_unmappings) X(refused_requests) X(listener_tos)		\
 	X(interrupts) X(hard_interrupts) X(delayed_interrupts)		\
-	X(moderations)
+	X(moderations) X(held_resolutions)
 
 /* Objects that exist now. Unlike the counters, these are never reset. */
 #define FAULT_GAUGES(X)							\
@@ -198,6 +198,10 @@ int fault_dereg_mr(struct ib_mr *mr, struct ib_udata *udata);
 void __fault_region_register(struct fault_qp *qp, const struct ib_reg_wr *wr);
 void __fault_region_invalidate(struct fault_qp *qp, u32 key, bool remote);
 void __fault_region_lose(struct fault_qp *qp, u32 key);
+
+/* resolve.c */
+int fault_hold_resolution(void);
+void fault_release_resolution(void);
 
 /* work.c */
 void __fault_retire(struct fault_slot *slot);

@@ -159,8 +159,12 @@ class Faults:
         """
         self._command("fail", verb, skip, times, error)
 
+    def hold_resolution(self) -> None:
+        """Holds up the next `rdma_resolve_addr` midway until `heal`; see `held_resolutions`."""
+        self._command("hold")
+
     def heal(self) -> None:
-        """Revives every device, and forgets the failures still to come."""
+        """Revives every device, forgets the failures still to come, and ends a hold."""
         self._command("heal")
 
     def set_traits(self, traits: Traits) -> None:

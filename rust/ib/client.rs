@@ -29,7 +29,11 @@ use crate::os::{
         Published, //
     },
     net::Net,
-    trace, //
+    trace,
+    use_count::{
+        UseCount,
+        UseGuard, //
+    }, //
 };
 use core::mem;
 use kernel::{
@@ -82,6 +86,8 @@ struct Listed {
     raw: *mut bindings::ib_device,
     /// Made at the device's first connection.
     record: Option<Arc<Device>>,
+    /// Those who [hold back](hold_removal) its removal.
+    holders: KBox<UseCount>,
 }
 
 /// The `ib_client`. The core's callbacks carry no context, so there is only one.
@@ -123,6 +129,18 @@ pub(super) unsafe fn find_device(raw: *mut bindings::ib_device) -> Result<Arc<De
     // SAFETY: By the safety requirements, the device is live.
     let device = unsafe { Device::new(raw) };
     Ok(record.insert(Arc::new(device, GFP_TRY)?).clone())
+}
+
+/// Keeps `rdma_cm` from hearing of a device's removal until the guard is dropped.
+///
+/// The core removes its clients in the reverse order of their registration, so ours comes first.
+/// This fails once that has begun, and for a new device until [`DeviceEvent::Added`].
+pub(super) fn hold_removal(device: DeviceKey) -> Result<UseGuard> {
+    let client = CLIENT.get()?;
+    let devices = client.devices.lock();
+    let listed = devices.get(&device).ok_or(ENODEV)?;
+    // SAFETY: The count is boxed. Only `remove` frees it, which unlists it and then waits for it.
+    Ok(unsafe { listed.holders.acquire() })
 }
 
 /// Whether there is a device that a network namespace may use.
@@ -194,6 +212,7 @@ unsafe extern "C" fn add(device: *mut bindings::ib_device) -> c_int {
         let listed = Listed {
             raw: device,
             record: None,
+            holders: KBox::new(UseCount::new(), GFP_KERNEL)?,
         };
         let entry = RBTreeNode::new(key, listed, GFP_KERNEL)?;
         client.devices.lock().insert(entry);
@@ -223,8 +242,11 @@ unsafe extern "C" fn remove(device: *mut bindings::ib_device, data: *mut c_void)
     trace::rpcrdma_client_remove_one(&unsafe { Port::new(device, 0) });
     let client = &subscription.client;
     let key = DeviceKey::of(device);
-    client.devices.lock().remove(&key);
+    let listed = client.devices.lock().remove(&key);
     client.handler.on_device_event(key, DeviceEvent::Removed);
+    if let Some(listed) = listed {
+        listed.holders.wait();
+    }
 }
 
 /// # Safety

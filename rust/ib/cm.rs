@@ -21,6 +21,7 @@ use super::{
     client,
     compat,
     Device,
+    DeviceKey,
     Port,
     Rejection, //
 };
@@ -31,11 +32,13 @@ use crate::{
             raw_address,
             read_address,
             Net, //
-        }, //
+        },
+        use_count::UseGuard, //
     },
     proto::Millis, //
 };
 use core::{
+    cell::UnsafeCell,
     mem,
     net::{
         IpAddr,
@@ -173,12 +176,15 @@ pub(crate) struct ReadDepths {
 pub(crate) struct CmId {
     pub(super) raw: *mut bindings::rdma_cm_id,
     has_queue_pair: AtomicFlag,
+    /// Holds back the device's removal from a route query until the id connects or is destroyed.
+    /// The id's handler lock guards it.
+    route_query: UnsafeCell<Option<UseGuard>>,
     _handler: Arc<dyn Send + Sync>,
 }
 
-// SAFETY: An id can be destroyed on any thread.
+// SAFETY: An id can be destroyed on any thread, and so can a `UseGuard`.
 unsafe impl Send for CmId {}
-// SAFETY: `rdma_cm` does its own locking.
+// SAFETY: `rdma_cm` does its own locking, and lends its lock for `route_query`.
 unsafe impl Sync for CmId {}
 
 impl CmId {
@@ -221,6 +227,7 @@ impl CmId {
         Self {
             raw,
             has_queue_pair: AtomicFlag::new(false),
+            route_query: UnsafeCell::new(None),
             _handler: handler,
         }
     }
@@ -262,17 +269,19 @@ impl CmId {
         unsafe { bindings::rdma_set_ack_timeout(self.raw, exponent) };
     }
 
-    /// Runs `start` while no event is delivered. The id's own handler must not call this.
-    ///
-    /// A device's removal cancels the request that the id's state names, and the state changes
-    /// before the request is queued. An address request that it missed would outlive the id.
-    fn with_handler_locked(&self, start: impl FnOnce() -> c_int) -> Result {
+    /// Calls `run` while no event is delivered. The id's own handler must not call this.
+    fn with_handler_locked<T>(&self, run: impl FnOnce() -> T) -> T {
         // SAFETY: We own the id.
         unsafe { bindings::rdma_lock_handler(self.raw) };
-        let status = start();
+        let result = run();
         // SAFETY: We own the id, and hold its lock.
         unsafe { bindings::rdma_unlock_handler(self.raw) };
-        to_result(status)
+        result
+    }
+
+    fn set_route_query(&self, guard: Option<UseGuard>) {
+        // SAFETY: The handler lock guards the cell.
+        self.with_handler_locked(|| unsafe { *self.route_query.get() = guard });
     }
 
     /// Starts looking for a device that reaches `peer`, which is that of `source` if one is given.
@@ -290,17 +299,23 @@ impl CmId {
             .map_or(ptr::null_mut(), ptr::from_mut)
             .cast();
         let timeout = timeout as c_ulong;
+        // A source gives the id its device before the request is queued. A removal in between would
+        // cancel nothing, and the request would outlive the id. The lock keeps it out.
         self.with_handler_locked(|| {
             // SAFETY: We own the id, the source is null or valid, and the addresses are copied.
-            // The lock keeps a removal out until there is a request to cancel.
-            unsafe { bindings::rdma_resolve_addr(self.raw, source, peer, timeout) }
+            to_result(unsafe { bindings::rdma_resolve_addr(self.raw, source, peer, timeout) })
         })
     }
 
+    /// Starts looking for a route. The device's removal then waits until the id has been connected
+    /// or dropped, so do one of those on the answer.
     pub(crate) fn resolve_route(&self, timeout: Millis) -> Result {
-        let timeout = timeout as c_ulong;
+        // `rdma_cm` cancels a route query after it has reported a removal, and through the id's
+        // device. Dropping the id on that report clears the pointer, so they must not meet.
+        let guard = client::hold_removal(DeviceKey::of(self.raw_device()?))?;
+        self.set_route_query(Some(guard));
         // SAFETY: We own the id.
-        self.with_handler_locked(|| unsafe { bindings::rdma_resolve_route(self.raw, timeout) })
+        to_result(unsafe { bindings::rdma_resolve_route(self.raw, timeout as c_ulong) })
     }
 
     fn parameters(private_data: &[u8; 8], depths: ReadDepths) -> bindings::rdma_conn_param {
@@ -320,13 +335,17 @@ impl CmId {
     pub(crate) fn connect(&self, private_data: &[u8; 8], depths: ReadDepths) -> Result {
         let mut parameters = Self::parameters(private_data, depths);
         // SAFETY: We own the id, and the parameters are copied.
-        to_result(unsafe { bindings::rdma_connect(self.raw, &mut parameters) })
+        to_result(unsafe { bindings::rdma_connect(self.raw, &mut parameters) })?;
+        self.set_route_query(None);
+        Ok(())
     }
 
     pub(crate) fn accept(&self, private_data: &[u8; 8], depths: ReadDepths) -> Result {
         let mut parameters = Self::parameters(private_data, depths);
-        // SAFETY: We own the id, the parameters are copied, and the required lock is held.
-        self.with_handler_locked(|| unsafe { bindings::rdma_accept(self.raw, &mut parameters) })
+        self.with_handler_locked(|| {
+            // SAFETY: We own the id, the parameters are copied, and the required lock is held.
+            to_result(unsafe { bindings::rdma_accept(self.raw, &mut parameters) })
+        })
     }
 
     /// Tells the peer of an established connection that it is over. No answer is awaited.
@@ -335,7 +354,7 @@ impl CmId {
         unsafe { bindings::rdma_disconnect(self.raw) };
     }
 
-    /// The device, which is set once and then stays until the id is destroyed.
+    /// The device. Once a bind or a resolution has succeeded, it stays until the id is destroyed.
     pub(super) fn raw_device(&self) -> Result<*mut bindings::ib_device> {
         // SAFETY: We own the id.
         let device = unsafe { (&raw const (*self.raw).device).read_volatile() };

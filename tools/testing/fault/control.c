@@ -18,7 +18,7 @@
  *   bounce DEVICE             the same, and move each part of a page in a list
  *   node DEVICE NUMBER        put it on a NUMA node; undo that with -1 before it goes
  *   provoke DEVICE STEPS      misuse the verbs, to test the checker
- *   hold                      hold up the next resolution of an address
+ *   hold address|route        hold up the next such resolution
  *   heal                      revive every device, forget each "fail", end a "hold"
  *   zero                      clear the counters and the violations
  */
@@ -193,12 +193,12 @@ static int run(char *args)
 	if (!args) {
 		if (!strcmp(command, "heal"))
 			return heal();
-		if (!strcmp(command, "hold"))
-			return fault_hold_resolution();
 		return strcmp(command, "zero") ? -EINVAL : zero();
 	}
 	if (!strcmp(command, "fail"))
 		return set_rule(args);
+	if (!strcmp(command, "hold"))
+		return fault_hold_resolution(args);
 	if (!strcmp(command, "traits"))
 		return set_traits(args);
 	if (!strcmp(command, "dma"))

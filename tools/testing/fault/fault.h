@@ -200,7 +200,7 @@ void __fault_region_invalidate(struct fault_qp *qp, u32 key, bool remote);
 void __fault_region_lose(struct fault_qp *qp, u32 key);
 
 /* resolve.c */
-int fault_hold_resolution(void);
+int fault_hold_resolution(const char *step);
 void fault_release_resolution(void);
 
 /* work.c */

@@ -159,9 +159,9 @@ class Faults:
         """
         self._command("fail", verb, skip, times, error)
 
-    def hold_resolution(self) -> None:
-        """Holds up the next `rdma_resolve_addr` midway until `heal`; see `held_resolutions`."""
-        self._command("hold")
+    def hold_resolution(self, step: Literal["address", "route"]) -> None:
+        """Holds up the next such resolution until `heal`, and counts it in `held_resolutions`."""
+        self._command("hold", step)
 
     def heal(self) -> None:
         """Revives every device, forgets the failures still to come, and ends a hold."""

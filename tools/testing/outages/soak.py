@@ -7,7 +7,7 @@ import sys
 import time
 from collections import Counter
 
-from harness import GuestError, Kernel, Pair
+from harness import Guest, GuestError, Kernel, Pair
 
 from .chaos import Chaos
 from .rig import Rig
@@ -50,6 +50,15 @@ def soak(pair: Pair, shares: dict[str, int], seed: int) -> None:
     print(f"\nsoak: {fired.total()} faults passed on the {pair.kernel.flavour} kernel, seed {seed}")
 
 
+def status_of(guest: Guest) -> str:
+    """What the module and sunrpc say of the connections and the calls, if the guest answers."""
+    files = "/proc/fs/rpcrdma/* /sys/kernel/debug/sunrpc/rpc_clnt/*/tasks"
+    try:
+        return guest.run(f"tail -n +1 {files}", timeout=10, check=False).stdout
+    except GuestError as error:
+        return f"no status: {error}\n"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make soak ARGS=", description=__doc__)
     parser.add_argument("--kernel", choices=DEFAULT_FAULTS, default="stock", help=argparse.SUPPRESS)
@@ -74,8 +83,8 @@ def main() -> None:
             pair.dump_blocked_tasks()
             for guest in pair.guests:
                 path = pair.kernel.output / f"soak-{guest.name}.log"
-                path.write_text(guest.console.text())
-                print(f"soak: the console is in build/{args.kernel}/{path.name}", file=sys.stderr)
+                path.write_text(guest.console.text() + status_of(guest))
+                print(f"soak: see build/{args.kernel}/{path.name}", file=sys.stderr)
             raise
 
 

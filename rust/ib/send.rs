@@ -242,7 +242,7 @@ impl<T> SendQueue<T> {
     /// `silence` is how long the peer has been expected to speak, if it has.
     #[cold]
     pub(crate) fn probe(&mut self, silence: Millis) {
-        if self.progress().is_some() || self.probing == Probing::Off {
+        if self.progress().is_some() || !self.probing.allows_probe(os::now()) {
             return;
         }
         // With no entry to spare, a probe is under way already.
@@ -292,7 +292,7 @@ impl<T> SendQueue<T> {
         if let Some(last) = chain.back_mut() {
             last.ends_chain = true;
             self.waiting_chains += 1;
-            last.is_awaited |= self.probing == Probing::Off
+            last.is_awaited |= self.probing.is_off()
                 || self.target.pd.device.quirks.splits_unsignalled
                     && last.work.op.as_ref().is_some_and(Op::is_long_send);
         }

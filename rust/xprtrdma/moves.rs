@@ -19,7 +19,6 @@ use crate::{
     },
     proto::{
         nfs::Procedure,
-        probing::Probing,
         rails::{
             health::State,
             placement::Motive, //
@@ -85,7 +84,7 @@ impl Open<'_> {
         // A probe shows whether the rail works, except that on iWARP it succeeds once TCP has
         // taken it. Then a NULL call must show that, and failing that a new connection.
         let interval = settings::PROBE_INTERVAL.millis();
-        let is_blind = self.qp.pd().id().is_iwarp() || self.qp.send().probing() == Probing::Off;
+        let is_blind = self.qp.pd().id().is_iwarp() || self.qp.send().probing().is_off();
         if is_blind && interval > 0 && silence >= interval / 2 && routing.has_other_rail(route) {
             if silence >= interval * 3 / 2 {
                 routing.on_silence(now);

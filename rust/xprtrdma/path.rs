@@ -42,6 +42,8 @@ pub(super) struct Path {
     probes: Option<ProbeVerdict>,
     /// Whether that is a suspicion, which the next attempt will bear out or not.
     is_unconfirmed: bool,
+    /// Whether it is the second suspicion in a row.
+    is_repeated: bool,
 }
 
 impl Path {
@@ -52,6 +54,7 @@ impl Path {
             next_start: 0,
             probes: None,
             is_unconfirmed: false,
+            is_repeated: false,
         }
     }
 
@@ -107,14 +110,23 @@ impl Path {
             .requested(now, settings::CONNECT_TIMEOUT.millis())
     }
 
+    fn is_suspected(&self) -> bool {
+        self.probes.is_some_and(ProbeVerdict::is_suspicion)
+            && ProbeVerdict::probing(self.probes).is_off()
+    }
+
     pub(super) fn probing(&self) -> Probing {
-        ProbeVerdict::probing(self.probes)
+        match self.is_suspected() && !self.is_repeated {
+            true => Probing::withheld(os::now()),
+            false => ProbeVerdict::probing(self.probes),
+        }
     }
 
     pub(super) fn on_probe_verdict(&mut self, peer: SocketAddr, verdict: ProbeVerdict) {
         if peer.ip() != self.destination.ip() {
             return;
         }
+        self.is_repeated = self.is_suspected();
         self.probes = Some(verdict);
         self.is_unconfirmed = verdict.is_suspicion();
         if verdict == ProbeVerdict::Refused {

@@ -93,3 +93,25 @@ def test_iwarp_server_that_goes_away_after_a_probe_is_probed_again(rig):
         rig.client.wait_for("empty_writes", before + 1)
     assert call.wait().stdout == "ok\n"
     assert not rig.client.lines("refuses? probes")
+
+
+@pytest.mark.debug
+@pytest.mark.parametrize("refuses", [False, True])
+@pytest.mark.sampled(2)
+def test_suspected_server_that_never_speaks_gets_one_more_trial(rig, refuses):
+    """Only a probe wakes a siw server that has overlooked a connection's first call."""
+    rig.client.set_traits(Traits(spoil_probes=True))
+    mount = slow_mount(rig, "siw")
+    write_to_a_slow_server(rig, mount)
+    assert probes(rig.client) == len(rig.client.lines("refuses? probes")) == 1
+    rig.client.set_traits(Traits(spoil_probes=refuses))
+    with rig.pair.server.nfsd.stalled():
+        before = rig.connects()
+        rig.client.break_connections()
+        call = mount.statfs(1)
+        rig.pair.client.wait_until(lambda: probes(rig.client) > 1, "a second probe", 20)
+        # Long enough for a third connection to be tried as the second was.
+        time.sleep(7)
+        assert rig.connects() - before == 1 + refuses
+        assert (probes(rig.client) == 2) == refuses
+    assert call.wait().stdout == "ok\n"

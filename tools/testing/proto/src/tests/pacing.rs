@@ -176,6 +176,16 @@ fn only_the_first_probe_of_a_peer_that_was_just_heard_is_a_trial() {
 }
 
 #[test]
+fn a_probe_is_withheld_from_a_suspect_unless_it_never_speaks() {
+    let (mut silent, mut speaking) = (Probing::withheld(1000), Probing::withheld(1000));
+    assert!(silent.is_off() && !silent.allows_probe(5999) && silent.allows_probe(6000));
+    silent.probed(6000, 250);
+    assert!(silent.allows_probe(0) && silent.is_on_trial(6999));
+    speaking.heard(|| 2000);
+    assert!(!speaking.allows_probe(u64::MAX));
+}
+
+#[test]
 fn the_log_has_a_bound_whatever_the_causes() {
     let mut history = ConnectHistory::default();
     let lines = (0..6000_u64).filter_map(|n| history.ended(100 * n, Outcome::Failed, n));

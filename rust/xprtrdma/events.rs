@@ -87,11 +87,12 @@ impl EndpointOps for Connection {
     }
 
     fn on_probe_verdict(&self, verdict: ProbeVerdict) {
+        let has_worked = self.has_worked.load(Relaxed);
         self.client
             .link
             .lock()
             .path
-            .on_probe_verdict(self.route.server, verdict);
+            .on_probe_verdict(self.route.server, verdict, has_worked);
     }
 
     fn on_closed(endpoint: ArcBorrow<'_, Endpoint<Self>>, phase: Phase, reason: Reason) {

@@ -42,7 +42,7 @@ pub(super) struct Path {
     probes: Option<ProbeVerdict>,
     /// Whether that is a suspicion, which the next attempt will bear out or not.
     is_unconfirmed: bool,
-    /// Whether it is the second suspicion in a row.
+    /// Whether the trial of a suspect that never spoke has borne it out.
     is_repeated: bool,
 }
 
@@ -122,11 +122,17 @@ impl Path {
         }
     }
 
-    pub(super) fn on_probe_verdict(&mut self, peer: SocketAddr, verdict: ProbeVerdict) {
+    /// `has_worked` says whether the connection carried a reply.
+    pub(super) fn on_probe_verdict(
+        &mut self,
+        peer: SocketAddr,
+        verdict: ProbeVerdict,
+        has_worked: bool,
+    ) {
         if peer.ip() != self.destination.ip() {
             return;
         }
-        self.is_repeated = self.is_suspected();
+        self.is_repeated = self.is_suspected() && !has_worked;
         self.probes = Some(verdict);
         self.is_unconfirmed = verdict.is_suspicion();
         if verdict == ProbeVerdict::Refused {
@@ -146,6 +152,13 @@ impl Path {
     pub(super) fn on_connected(&mut self) {
         if mem::take(&mut self.is_unconfirmed) {
             self.log_refusal();
+        }
+    }
+
+    /// A server that does not accept it may have gone away, which looks just like a refusal.
+    pub(super) fn on_not_accepted(&mut self) {
+        if mem::take(&mut self.is_unconfirmed) {
+            self.probes = None;
         }
     }
 
@@ -187,9 +200,6 @@ impl Path {
                  server's log, and both ends' MTU, inline sizes and RDMA Read depth"
             ),
             None => {}
-        }
-        if outcome == Outcome::Failed && mem::take(&mut self.is_unconfirmed) {
-            self.probes = None;
         }
         match reason {
             Reason::NoPathRecord => self.history.route_timed_out(),

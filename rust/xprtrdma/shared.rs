@@ -197,6 +197,9 @@ impl ClientShared {
         } else if reason != Reason::Closed && !is_idle {
             link.path
                 .on_failure(now, route.peer(), local, outcome, reason);
+            if (stage, outcome) == (Stage::Connecting, Outcome::Failed) {
+                link.path.on_not_accepted();
+            }
         }
         match (was_up, reason) {
             (_, Reason::Closed) | (true, Reason::Disconnected) => {}

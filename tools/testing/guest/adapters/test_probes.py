@@ -6,6 +6,8 @@ import time
 import pytest
 
 from harness.fault import Traits
+from harness.trace import tracing
+from outages.rails import RAILS
 
 INTERVAL_MS = 100
 REFUSALS = [
@@ -114,4 +116,20 @@ def test_suspected_server_that_never_speaks_gets_one_more_trial(rig, refuses):
         time.sleep(7)
         assert rig.connects() - before == 1 + refuses
         assert (probes(rig.client) == 2) == refuses
+    assert call.wait().stdout == "ok\n"
+
+
+@pytest.mark.slow
+def test_probe_that_is_refused_in_a_greeting_is_not_sent_again_and_again(rig):
+    client, server = rig.pair.client, rig.pair.server
+    rig.client.set_traits(Traits(spoil_probes=True))
+    mount = slow_mount(rig, "siw")
+    client.write(RAILS, f"{server.address}\n")
+    with server.nfsd.stalled():
+        with tracing(client, {"rpcrdma/xprtrdma_connect": ""}, stacks=False) as attempts:
+            rig.client.break_connections()
+            call = mount.statfs(1)
+            time.sleep(15)
+        # The first trial, and the one that a server gets which never speaks.
+        assert sum("failed" in attempt.text for attempt in attempts) == 2
     assert call.wait().stdout == "ok\n"

@@ -20,7 +20,7 @@ from harness import GuestError
 from harness.fault import QpEvent, Verb
 
 from .allocations import Allocations
-from .rails import LOSSES, Loss, Rails, spread
+from .rails import LOSSES, Loss, Rails, Wire, spread
 from .rig import Host, Rig
 from .workload import DEADLINE, Victim, Workload
 
@@ -152,13 +152,23 @@ class Chaos:
     def _lose_rail(self, loss: Loss) -> None:
         """Some are long enough for the connections to move. Other faults strike the first wire."""
         rails, wire = self._rails, self._rails.wires[1]
-        # So many faults get a rail held out for minutes. A new line has no such record.
-        if rails.state(wire)["held_ms"]:
-            rails.set(f"remove {wire.server}")
-            self._set_rails()
-        rails.client.wait_until(lambda: spread(rails.client)[wire.server], "a connection to lose")
+
+        def is_in_use() -> bool:
+            self._end_hold(wire)
+            return spread(rails.client)[wire.server] > 0
+
+        rails.client.wait_until(is_in_use, "a connection to lose")
         with loss.inflict(rails, wire):
             self._pause(self._random.choice((0.5, 0.5, 4)))
+            # The last fault can get the rail held out just before a cut, which then meets nothing.
+            if loss.inflict is Rails.cut and not rails.has_dropped_frames(wire):
+                self._end_hold(wire)
+
+    def _end_hold(self, wire: Wire) -> None:
+        """So many faults get a rail held out for minutes. A new line has no such record."""
+        if self._rails.state(wire)["held_ms"]:
+            self._rails.set(f"remove {wire.server}")
+            self._set_rails()
 
     def _qp_event(self, host: Host) -> None:
         host.break_connections(self._random.choice(QP_EVENTS))

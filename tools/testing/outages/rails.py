@@ -116,6 +116,10 @@ class Rails:
 
         return self.client.wait_until(stays, "the connection to settle")
 
+    def has_dropped_frames(self, wire: Wire) -> bool:
+        """Only while the wire is cut."""
+        return any(host.dropped_frames(wire.interface) for host in self.rig.hosts.values())
+
     @contextlib.contextmanager
     def cut(self, wire: Wire, match: str = "") -> Iterator[None]:
         """Drops the frames at both ends, with the link up, and sees that there were some."""
@@ -123,10 +127,7 @@ class Rails:
         pair.each(lambda guest: Host(guest).drop_frames(match, interface))
         try:
             yield
-            hosts = self.rig.hosts.values()
-            pair.client.wait_until(
-                lambda: any(host.dropped_frames(interface) for host in hosts), "a frame to drop"
-            )
+            pair.client.wait_until(lambda: self.has_dropped_frames(wire), "a frame to drop")
         finally:
             pair.each(lambda guest: Host(guest).pass_frames(interface))
 

@@ -91,7 +91,8 @@ class Rig:
         self.provider = ""
         #: Whether calls may be abandoned, which lets invalidations cross.
         self.abandons_calls = False
-        pair.each(lambda guest: Faults(guest).load())
+        # An earlier test may have left the module loaded, with its counts.
+        pair.each(lambda guest: Faults(guest).load().zero())
         pair.before_reset.callback(self.heal)
         pair.after_reset.callback(self._close)
 

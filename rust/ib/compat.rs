@@ -31,6 +31,9 @@ pub(crate) struct Quirks {
     /// Whether a Send of a page or more is cheaper if it is signalled. Otherwise `siw_qp_prepare_tx`
     /// has it go to TCP piece by piece, which doubles its segments.
     pub(super) splits_unsignalled: bool,
+    /// Whether a Read's success proves nothing by itself. After a response that is out of sequence,
+    /// `rxe_completer` ends the oldest request as a success, and only then breaks the queue pair.
+    pub(super) misreports_reads: bool,
     /// The status of a rejection, on iWARP, when nothing listens. The drivers disagree on which
     /// errno is TCP's reset and which the listener's refusal.
     no_listener: Error,
@@ -44,6 +47,7 @@ impl Quirks {
             fences_transfers: driver != bindings::RDMA_DRIVER_HFI1,
             must_abort: driver == bindings::RDMA_DRIVER_CXGB4,
             splits_unsignalled: driver == bindings::RDMA_DRIVER_SIW,
+            misreports_reads: driver == bindings::RDMA_DRIVER_RXE,
             no_listener: match driver {
                 bindings::RDMA_DRIVER_CXGB4 | bindings::RDMA_DRIVER_IRDMA => ECONNRESET,
                 _ => ECONNREFUSED,

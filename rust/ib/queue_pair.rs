@@ -28,6 +28,7 @@ use super::{
         WrLimits, //
     },
     work_request::Target,
+    Device,
     DeviceLimits,
     Invalidated,
     ProtectionDomain,
@@ -100,7 +101,8 @@ impl QpCapacity {
 
     /// A Read or Write takes at most half the send queue, and `rdma_rw` allocates no more than
     /// 8 KiB for it.
-    fn wr_limits(&self, limits: &DeviceLimits, rw_uses_regions: bool) -> WrLimits {
+    fn wr_limits(&self, device: &Device, rw_uses_regions: bool) -> WrLimits {
+        let limits = &device.limits;
         // Without scatter entries for Reads, as on iWARP, they go through a region.
         let sges = match rw_uses_regions && limits.read_sges <= 1 {
             true => self.sges,
@@ -123,6 +125,8 @@ impl QpCapacity {
             },
             run: limits.run,
             maps_ahead: !rw_uses_regions && !limits.bounces,
+            // Two mappings must not overlap. rxe makes none, unless it is imitating an adapter.
+            confirms_reads: device.quirks.misreports_reads && !limits.is_dma_indirect,
         }
     }
 }
@@ -159,7 +163,7 @@ impl<T> QueuePair<T> {
         let receive = pool(capacity.receive_size, bindings::DMA_FROM_DEVICE)?;
         let for_probe = WrSlot::new()?;
         let fatal_errors = pd.device.fatal_errors();
-        let limits = capacity.wr_limits(&pd.device.limits, pd.id.rw_uses_regions());
+        let limits = capacity.wr_limits(&pd.device, pd.id.rw_uses_regions());
         // A flush completes every request, signalled or not.
         let entries = capacity.send_depth + capacity.receive_depth;
         let cq = CompletionQueue::new(pd.clone(), entries, handler)?;

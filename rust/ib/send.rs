@@ -96,6 +96,9 @@ pub(crate) struct WrLimits {
     /// Whether [`MappedWrites`] may be used. They must hold nothing that other work can be short
     /// of, as it can of regions and bounce buffers.
     pub(crate) maps_ahead: bool,
+    /// Whether a Read is known to have all its bytes only when a later one has succeeded. That one
+    /// may fetch some of the same bytes again.
+    pub(crate) confirms_reads: bool,
 }
 
 /// The send side of a queue pair.

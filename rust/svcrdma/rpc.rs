@@ -265,6 +265,7 @@ impl Open<'_> {
         let mut chain = WrChain::default();
         let (limit, run) = self.rw_limit();
         let queue = self.qp.send();
+        let mut last = None;
         plan.pieces(
             &call.state.offsets.body(message.as_ref()),
             |mut at, source| {
@@ -285,11 +286,17 @@ impl Open<'_> {
                         queue.slot()?,
                         Op::Read(sink.refs(at..at + piece.len(), run)?, remote(piece)),
                     );
+                    last = Some((at, piece));
                     at += piece.len();
                 }
                 Ok(())
             },
         )?;
+        // An empty Read would not do: after one, rxe's `read_reply` cannot repeat an earlier one.
+        if let Some((at, piece)) = last.filter(|_| queue.limits().confirms_reads) {
+            let again = Op::Read(sink.refs(at..at + 1, run)?, remote(piece));
+            chain.push(queue.slot()?, again);
+        }
         Ok(Some(chain))
     }
 

@@ -50,6 +50,7 @@ static const char *const verb_names[FAULT_NR_VERBS] = {
 	[FAULT_DEREG_MR] = "dereg_mr",
 	[FAULT_MAP_PAGE] = "map_page",
 	[FAULT_MAP_LIST] = "map_list",
+	[FAULT_READ_RESPONSE] = "read_response",
 };
 
 static struct rule {

@@ -69,6 +69,7 @@ enum fault_verb {
 	FAULT_DEREG_MR,
 	FAULT_MAP_PAGE,		/* these two only with mapping.c */
 	FAULT_MAP_LIST,
+	FAULT_READ_RESPONSE,	/* only with the strict rxe */
 	FAULT_NR_VERBS
 };
 

@@ -42,6 +42,12 @@ static void inject_error(struct fault_queue *queue, bool send, struct ib_wc *wc)
 	}
 }
 
+bool fault_spoils_read(void)
+{
+	return fault_inject(FAULT_READ_RESPONSE);
+}
+EXPORT_SYMBOL_GPL(fault_spoils_read);
+
 static u64 account(struct fault_slot *slot, struct ib_wc *wc)
 {
 	struct fault_queue *queue = slot->queue;

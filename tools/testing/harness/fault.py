@@ -51,6 +51,7 @@ type Verb = Literal[
     "dereg_mr",
     "map_page",
     "map_list",
+    "read_response",
 ]
 type DeviceEvent = Literal["device_fatal", "port_error", "port_active"]
 type QpEvent = Literal[
@@ -155,7 +156,8 @@ class Faults:
         """Lets `skip` uses pass and fails `times`, counted in `failed_VERB`.
 
         Posts count work requests. A failed completion also breaks its QP. `map_page` and
-        `map_list` are DMA mappings, which need `track_mappings`.
+        `map_list` are DMA mappings, which need `track_mappings`. `read_response` counts the
+        packets of Reads but their last, and has the strict rxe end that Read as a success.
         """
         self._command("fail", verb, skip, times, error)
 

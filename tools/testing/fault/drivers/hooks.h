@@ -11,4 +11,7 @@ void *fault_dma_to_ptr(u64 address);
 /* Copies to or from a fast-registration region, which may have gaps. */
 int fault_region_copy(struct ib_mr *mr, u64 offset, void *bytes, u32 length, bool to_region);
 
+/* Whether to take a packet in the middle of a Read's response as out of sequence. */
+bool fault_spoils_read(void);
+
 #endif

@@ -85,6 +85,45 @@ def test_cancelled_call_is_fenced_where_local_inv_cannot_do_it(rig, name):
             pair.client.wait_for_log("lost connection .* no other way to fence")
 
 
+@debug
+@pytest.mark.parametrize(
+    ("region_pages", "packets"),
+    [(256, 244), (32, 0), (32, 244)],
+    ids=["one-segment", "first-segment", "last-segment"],
+)
+def test_read_that_rxe_breaks_and_calls_a_success_never_reaches_nfsd(rig, region_pages, packets):
+    pair = rig.start(dma="none").pair
+    pair.client.sysctl("rdma_region_pages", region_pages)
+    mount = pair.mount("3")
+    pair.client.run("head -c 1M /dev/urandom >/tmp/data")
+    rig.server.fail("read_response", skip=packets)
+    steps = {"rpcrdma/svcrdma_post_read_chunk": "", "rpcrdma/svcrdma_read_finished": ""}
+    with tracing(pair.server, steps, stacks=False) as events:
+        pair.client.run(f"dd if=/tmp/data of={mount}/file bs=1M oflag=direct")
+    assert rig.server.count("failed_read_response") == 1
+    written = pair.server.run("sha256sum </export/file").stdout
+    assert written == pair.client.run("sha256sum </tmp/data").stdout
+    # The WRITE that is sent again may mend the file.
+    assert [event.name for event in events] == [
+        "svcrdma_post_read_chunk",
+        "svcrdma_post_read_chunk",
+        "svcrdma_read_finished",
+    ]
+
+
+@pytest.mark.parametrize("opcode", [0x0D, 0x10], ids=["first", "only"])
+def test_rxe_repeats_a_read_whose_response_lost_a_packet(rig, opcode):
+    """The only packet is that of the Read that confirms. The debug kernel has no `numgen`."""
+    pair = rig.start().pair
+    mount = pair.mount("3")
+    pair.client.run("head -c 64k /dev/urandom >/tmp/data")
+    with rig.server.deaf(f"udp dport 4791 @th,64,8 {opcode} numgen inc mod 1000 0"):
+        pair.client.run(f"dd if=/tmp/data of={mount}/file bs=64k oflag=direct")
+    assert rig.connects() == 1
+    written = pair.server.run("sha256sum </export/file").stdout
+    assert written == pair.client.run("sha256sum </tmp/data").stdout
+
+
 @slow
 @pytest.mark.parametrize(("name", "disconnects"), [("cxgb4", False), ("irdma", True)])
 def test_only_cxgb4_is_not_asked_for_an_orderly_close(rig, name, disconnects):

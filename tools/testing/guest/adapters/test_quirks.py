@@ -18,6 +18,13 @@ def start_as(rig, name):
     return rig.start(provider, dma=dma, traits=traits).pair
 
 
+def check_one_write(pair, mount, size):
+    pair.client.run(f"head -c {size} /dev/urandom >/tmp/data")
+    pair.client.run(f"dd if=/tmp/data of={mount}/file bs={size} oflag=direct")
+    written = pair.server.run("sha256sum </export/file").stdout
+    assert written == pair.client.run("sha256sum </tmp/data").stdout
+
+
 def test_server_has_regions_for_max_sgl_rd_only_if_it_uses_them(rig):
     mount = rig.start(traits=Traits(max_sgl_rd=3)).pair.mount("3")
     round_trip(rig.pair, mount)
@@ -95,14 +102,11 @@ def test_read_that_rxe_breaks_and_calls_a_success_never_reaches_nfsd(rig, region
     pair = rig.start(dma="none").pair
     pair.client.sysctl("rdma_region_pages", region_pages)
     mount = pair.mount("3")
-    pair.client.run("head -c 1M /dev/urandom >/tmp/data")
     rig.server.fail("read_response", skip=packets)
     steps = {"rpcrdma/svcrdma_post_read_chunk": "", "rpcrdma/svcrdma_read_finished": ""}
     with tracing(pair.server, steps, stacks=False) as events:
-        pair.client.run(f"dd if=/tmp/data of={mount}/file bs=1M oflag=direct")
+        check_one_write(pair, mount, "1M")
     assert rig.server.count("failed_read_response") == 1
-    written = pair.server.run("sha256sum </export/file").stdout
-    assert written == pair.client.run("sha256sum </tmp/data").stdout
     # The WRITE that is sent again may mend the file.
     assert [event.name for event in events] == [
         "svcrdma_post_read_chunk",
@@ -113,15 +117,12 @@ def test_read_that_rxe_breaks_and_calls_a_success_never_reaches_nfsd(rig, region
 
 @pytest.mark.parametrize("opcode", [0x0D, 0x10], ids=["first", "only"])
 def test_rxe_repeats_a_read_whose_response_lost_a_packet(rig, opcode):
-    """The only packet is that of the Read that confirms. The debug kernel has no `numgen`."""
+    """A response of one packet is the confirming Read's. The debug kernel has no `numgen`."""
     pair = rig.start().pair
     mount = pair.mount("3")
-    pair.client.run("head -c 64k /dev/urandom >/tmp/data")
     with rig.server.deaf(f"udp dport 4791 @th,64,8 {opcode} numgen inc mod 1000 0"):
-        pair.client.run(f"dd if=/tmp/data of={mount}/file bs=64k oflag=direct")
+        check_one_write(pair, mount, "64k")
     assert rig.connects() == 1
-    written = pair.server.run("sha256sum </export/file").stdout
-    assert written == pair.client.run("sha256sum </tmp/data").stdout
 
 
 @slow

@@ -13,6 +13,7 @@ from harness.trace import tracing
 
 debug, slow = pytest.mark.debug, pytest.mark.slow
 DEEP = Workload("read", 4 * KIB, 32, 300)
+SCHEDULER = "/sys/kernel/debug/sched"
 
 
 def start(rig, **kind):
@@ -56,16 +57,45 @@ def test_interrupts_are_delayed_only_under_load(request):
         pair.reset()
 
 
+def line_up(guest):
+    """Keeps all unbound work on the first processor, and lets a task there run until it sleeps."""
+    mask, length = "/sys/devices/virtual/workqueue/cpumask", f"{SCHEDULER}/base_slice_ns"
+    for path, value in ((mask, 1), (length, 10**9)):
+        guest.defer(f"echo {guest.read(path).strip()} >{path}")
+        guest.write(path, value)
+    guest.defer(f"echo WAKEUP_PREEMPTION >{SCHEDULER}/features")
+    guest.write(f"{SCHEDULER}/features", "NO_WAKEUP_PREEMPTION")
+
+
 @debug
 def test_messages_share_doorbells_only_under_load(rig):
-    mount = start(rig)
+    """Messages gather only while the poller waits for a processor, so the sender has to keep it.
 
-    def both_ends_share():
-        run_once(DEEP, mount)
-        counts = [end.counters() for end in rig.hosts.values()]
-        return all(each["doorbells"] < each["sends"] for each in counts)
-
-    rig.pair.client.wait_until(both_ends_share, "two Sends with one doorbell", 300)
+    On a debug kernel one call outlasts an ordinary time slice.
+    """
+    burst = Workload("read", 4 * KIB, 24, 24)
+    server, client = rig.start().pair.server, rig.pair.client
+    server.nfsd.use_disk()
+    server.run(f"{populate(EXPORT)}\necho 1 >/proc/fs/nfsd/threads; taskset -p 1 $(pgrep -x nfsd)")
+    mount = rig.pair.mount("3")
+    reader = client.start(f"taskset -p 1 $$ >/dev/null; {burst.command([mount])}")
+    reader.expect("ready\n")
+    rig.pair.each(line_up)
+    # The only thread stalls in a WRITE, so that the whole burst waits for it.
+    with server.nfsd.frozen():
+        writer = client.start(f"dd if=/dev/zero of={mount}/file count=1 oflag=direct conv=notrunc")
+        stack = "cat /proc/$(pgrep -x nfsd)/stack"
+        server.wait_until(lambda: "nfsd3_proc_write" in server.run(stack).stdout, "a stall")
+        for end in rig.hosts.values():
+            end.zero()
+        reader.send("\n")
+        rig.server.wait_for("recv_completions", burst.repeats)
+    reader.readline()
+    for counts in (end.counters() for end in rig.hosts.values()):
+        assert counts["doorbells"] < burst.repeats <= counts["sends"]
+    reader.close_stdin()
+    reader.wait()
+    writer.wait()
     for counts in counts_during(rig, JOBS["read-4k"].times(0.05), mount):
         assert counts["doorbells"] >= counts["sends"] == 50
 

@@ -251,21 +251,27 @@ class TestDoctorOnSiw(Doctor):
     tcp_only = no_device = "server-tcp-only-or-no-device"
 
     def test_source_port_that_tcp_holds_is_no_fault(self, ends):
-        """rdma_cm never picks a port twice running, so one doctor begins with the held one."""
+        """rdma_cm never picks a port twice running, so of two it takes them in turn.
+
+        librdmacm uses up a turn as it starts. So doctor runs once after each port's.
+        """
         client, ports = ends.client, "/proc/sys/net/ipv4/ip_local_port_range"
         holder = client.start(f"exec python3 -u <<END\n{HOLD_PORTS}END")
         holder.readline()
-        do, undo = (f"echo {span} >{ports}" for span in ("3000 3001", client.read(ports).strip()))
-        with (
-            changed(client, do, undo),
-            tracing(client, {probe(client, "iw_cm_connect"): ""}, stacks=False) as connects,
-        ):
-            runs = [client.run(f"{CTL} --json doctor server", check=False) for _ in range(2)]
-        holder.kill()
-        for run in runs:
-            checks = json.loads(run.stdout)["checks"]
+        undo, doctor = f"echo {client.read(ports).strip()} >{ports}", f"{CTL} --json doctor server"
+        connect, tries = probe(client, "iw_cm_connect"), []
+        for latest in (3000, 3001):
+            with changed(client, f"echo {latest} {latest} >{ports}", undo):
+                client.run(doctor, check=False)
+            with (
+                changed(client, f"echo 3000 3001 >{ports}", undo),
+                tracing(client, {connect: ""}, stacks=False) as connects,
+            ):
+                checks = json.loads(client.run(doctor, check=False).stdout)["checks"]
             assert ("call", "ok") in [(check["check"], check["result"]) for check in checks], checks
-        assert len(connects) > len(runs)
+            tries.append(len(connects))
+        holder.kill()
+        assert sorted(tries) == [1, 2]
 
 
 class TestDoctorOnRxe(Doctor):
